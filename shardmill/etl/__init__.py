@@ -1,0 +1,1 @@
+"""The job: its spec, its plan and its Beam pipeline."""

@@ -1,0 +1,1 @@
+"""Sources, the TFRecord and tf.Example codecs, shards and the manifest."""

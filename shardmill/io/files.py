@@ -1,0 +1,148 @@
+"""Files, wherever they live. Paths are strings: local ones, or URLs with a known scheme."""
+
+import glob as local_glob
+import os
+import posixpath
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import BinaryIO
+
+from shardmill.errors import SpecError
+
+# Each module has a function `file_system()`, and is imported only when its scheme is used.
+_SCHEMES = {"gs": "shardmill.io.gcs"}
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    size: int
+    version: str  # Changes when the content does: a modification time or a generation.
+
+
+class FileSystem(ABC):
+    """Every method raises FileNotFoundError for a missing file, and OSError for other failures."""
+
+    @abstractmethod
+    def stat(self, path: str) -> File: ...
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[File]:
+        """The files that match, sorted. `**` crosses folders, and wildcards skip dot files."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """A seekable reader that fetches only what is read."""
+
+    @abstractmethod
+    def create(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """A writer whose file appears, whole, only when the block ends without an error."""
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None: ...
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete a file if it is there."""
+
+    @abstractmethod
+    def delete_folder(self, path: str) -> None:
+        """Delete a folder and all that it holds, if it is there."""
+
+
+class _LocalFiles(FileSystem):
+    def stat(self, path: str) -> File:
+        status = os.stat(path)
+        return File(path, status.st_size, str(status.st_mtime_ns))
+
+    def glob(self, pattern: str) -> list[File]:
+        paths = [pattern] if os.path.isfile(pattern) else local_glob.glob(pattern, recursive=True)
+        return [self.stat(path) for path in sorted(set(paths)) if not os.path.isdir(path)]
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        folder, name = os.path.split(os.path.abspath(path))
+        os.makedirs(folder, exist_ok=True)
+        draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.tmp")
+        try:
+            with open(draft, "wb") as stream:
+                yield stream
+            os.replace(draft, path)
+        finally:
+            self.delete(draft)
+
+    def move(self, source: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.remove(path)
+
+    def delete_folder(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path)
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def system(path: str) -> FileSystem:
+    """The file system that holds `path`."""
+    if is_local(path):
+        return _LocalFiles()
+    scheme = path.partition("://")[0]
+    if scheme not in _SCHEMES:
+        raise SpecError(f"{path}: only local paths and gs:// are supported")
+    return import_module(_SCHEMES[scheme]).file_system()
+
+
+def join(folder: str, *names: str) -> str:
+    return posixpath.join(folder, *names)
+
+
+def resolve(path: str, folder: str) -> str:
+    """Where `path` points, if relative paths start at `folder`."""
+    path = os.path.expanduser(path)
+    if not is_local(path):
+        return path
+    if is_local(folder) or os.path.isabs(path):
+        return os.path.abspath(os.path.join(folder, path))
+    scheme, _, rest = folder.partition("://")
+    return f"{scheme}://{posixpath.normpath(join(rest, path))}"
+
+
+def resolve_glob(pattern: str, folder: str) -> str:
+    """Like `resolve`, but brackets and stars in the folder's own name stay text."""
+    return resolve(pattern, local_glob.escape(folder))
+
+
+def glob(pattern: str) -> list[File]:
+    return system(pattern).glob(pattern)
+
+
+def open_file(path: str) -> BinaryIO:
+    return system(path).open(path)
+
+
+def create(path: str) -> AbstractContextManager[BinaryIO]:
+    return system(path).create(path)
+
+
+def read_bytes(path: str) -> bytes:
+    with open_file(path) as stream:
+        return stream.read()
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with create(path) as stream:
+        stream.write(content)

@@ -1,0 +1,145 @@
+"""manifest.json: what a dataset is. Its layout is a stored format; see docs/formats.md."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from shardmill.errors import DataError, SpecError, did_you_mean
+from shardmill.io import files
+from shardmill.io.files import File
+from shardmill.schema import ColumnType
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+BASE_PARTITION = "base"
+
+# `raw` is a bytes list with one value: the row's numbers, little-endian, in C order.
+Encoding = Literal["float_list", "int64_list", "bytes_list", "raw"]
+
+
+class Feature(BaseModel):
+    """One output column. Tensors are stored flat, and a missing value is an absent feature."""
+
+    dtype: str  # A NumPy name, or "bytes". Booleans and timestamps are written as int64.
+    shape: tuple[int | None, ...]
+    encoding: Encoding
+
+    @property
+    def type(self) -> ColumnType:
+        return ColumnType(self.dtype, self.shape)
+
+
+class Slot(BaseModel):
+    """Where a feature's values lie in a constant-length record."""
+
+    offset: int  # From the start of the TFRecord frame, its 12-byte header included.
+    value_bytes: int  # Of one value: the dtype's size, or 1 to 10 for a padded varint.
+
+
+class Layout(BaseModel):
+    """The one layout of all records in a split's shards."""
+
+    record_bytes: int  # Framing included.
+    slots: dict[str, Slot]
+
+
+class Shard(BaseModel):
+    path: str  # Relative to the dataset.
+    records: int
+    bytes: int  # Of the file as stored.
+    crc32c: int  # Of the file as stored.
+
+
+class SplitFiles(BaseModel):
+    """One split of one partition. An empty split has no shards."""
+
+    shards: list[Shard] = []
+    layout: Layout | None = None  # Only where all features are numeric, fixed and present.
+    missing: dict[str, int] = {}  # Rows without a value, by feature; zeros are left out.
+    nan: dict[str, int] = {}  # Rows that hold a NaN.
+    unseen: dict[str, int] = {}  # Rows that met a key or token absent from the fit, by expression.
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+
+class Accounting(BaseModel):
+    """read = written + filtered + rejected."""
+
+    read: int = 0
+    filtered: dict[str, int] = {}  # By the first rule that dropped the row.
+    rejected: dict[str, int] = {}  # Quarantined records, by cause.
+    written: dict[str, int] = {}  # By split.
+
+
+class Partition(BaseModel):
+    """What one run added."""
+
+    run: str
+    fingerprint: str  # Of the spec and the inputs.
+    inputs: list[File]
+    rows: Accounting
+    splits: dict[str, SplitFiles]
+    quarantine: list[str] = []  # Files of bad records, relative to the dataset.
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    written_by: str
+    spec: dict[str, Any]
+    features: dict[str, Feature]
+    labels: list[str] = []
+    compression: Literal["gzip"] | None = None
+    fitted: str | None = None  # The folder of fitted state, relative to the dataset.
+    partitions: dict[str, Partition]
+
+    @classmethod
+    def read(cls, dataset: str | os.PathLike[str]) -> "Manifest":
+        path = files.join(os.fspath(dataset), MANIFEST)
+        try:
+            return cls.parse(files.read_bytes(path), path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise DataError(f"{dataset} is not a finished dataset: it has no {MANIFEST}") from None
+
+    @classmethod
+    def parse(cls, content: bytes, path: str) -> "Manifest":
+        try:
+            stored = json.loads(content)
+            if stored["format_version"] > FORMAT_VERSION:
+                raise DataError(f"{path} was written by a newer shardmill; upgrade to read it")
+            return cls.model_validate(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{path} is not a shardmill manifest: {error}") from None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    @property
+    def split_names(self) -> list[str]:
+        return list({name: 0 for part in self.partitions.values() for name in part.splits})
+
+    @property
+    def rows(self) -> Accounting:
+        """The accounting of all partitions together."""
+        filtered, rejected, written = Counter[str](), Counter[str](), Counter[str]()
+        for part in self.partitions.values():
+            filtered.update(part.rows.filtered)
+            rejected.update(part.rows.rejected)
+            written.update(part.rows.written)
+        read = sum(part.rows.read for part in self.partitions.values())
+        return Accounting(read=read, filtered=filtered, rejected=rejected, written=written)
+
+    def select(self, split: str, partitions: Iterable[str] | None = None) -> list[SplitFiles]:
+        """A split's files in the named partitions, by default all, in order of partition name."""
+        if split not in self.split_names:
+            raise SpecError(f"no split {split!r}; {did_you_mean(split, self.split_names)}")
+        names = sorted(set(self.partitions if partitions is None else partitions))
+        for name in names:
+            if name not in self.partitions:
+                raise SpecError(f"no partition {name!r}; {did_you_mean(name, self.partitions)}")
+        return [self.partitions[name].splits.get(split, SplitFiles()) for name in names]

@@ -1,0 +1,1 @@
+"""Expressions, statistics and splits, over columns. Nothing here imports Beam."""
