@@ -12,6 +12,7 @@ from shardmill.errors import DataError, SpecError, did_you_mean
 INTEGERS = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "float32", "float64")
 DTYPES = (*INTEGERS, *FLOATS, "bytes", "timestamp")
+MAX_COLUMNS = 20_000
 
 # Batches carry two columns of our own beside the user's.
 ROW_ID = "shardmill:row"  # uint64, unique in a run: the input's ordinal and the record's number.
@@ -102,3 +103,6 @@ class ColumnType:
 
 
 Schema = dict[str, ColumnType]
+
+# What a sample shows of a column that is empty in it. Any other file's type wins over this shape.
+UNKNOWN = ColumnType("bytes", (0,))

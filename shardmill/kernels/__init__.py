@@ -1,0 +1,1 @@
+"""Compiled loops: how they are declared, and the byte-level ones that several packages share."""

@@ -1,0 +1,63 @@
+"""Unaligned loads, stores and copies on byte arrays. They obey NUMBA_BOUNDSCHECK, like indexing."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, config, types
+from numba.extending import intrinsic
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, start: Any, size: Any) -> Any:
+    view = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK:
+        limit = builder.add(view.nitems, start.type(1))
+        for position in (start, builder.add(start, size)):
+            cgutils.do_boundscheck(context, builder, position, limit)
+    return builder.gep(view.data, [start])
+
+
+def _loader(bits: int) -> Any:
+    word = ir.IntType(bits)
+
+    @intrinsic
+    def load(_: Any, data: Any, start: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            array, position = arguments
+            address = _address(context, builder, data, array, position, position.type(bits // 8))
+            value = builder.load(builder.bitcast(address, word.as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return types.uint64(data, types.int64), generate
+
+    return load
+
+
+def _storer(bits: int) -> Any:
+    word = ir.IntType(bits)
+
+    @intrinsic
+    def store(_: Any, data: Any, start: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            array, position, number = arguments
+            address = _address(context, builder, data, array, position, position.type(bits // 8))
+            target = builder.bitcast(address, word.as_pointer())
+            builder.store(builder.trunc(number, word), target, align=1)
+
+        return types.void(data, types.int64, types.uint64), generate
+
+    return store
+
+
+load32, load64 = _loader(32), _loader(64)
+store32, store64 = _storer(32), _storer(64)
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        to_array, to_position, from_array, from_position, count = arguments
+        to_address = _address(context, builder, target, to_array, to_position, count)
+        from_address = _address(context, builder, source, from_array, from_position, count)
+        cgutils.raw_memcpy(builder, to_address, from_address, count, 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
