@@ -3,6 +3,7 @@
 A workload lives in one folder, with its input shards in `raw/` and shardmill's dataset in `out/`.
 """
 
+import gzip
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -95,11 +96,12 @@ def write_tfrecords(
     *,
     shards: int = SHARDS,
     batch_rows: int = 50_000,
-    gzip: bool = False,
+    compressed: bool = False,
 ) -> None:
     """Write seeded shards of tf.Examples, one batch at a time."""
-    for path, rng, span in _shards(raw, rows, shards, ".tfrecord.gz" if gzip else ".tfrecord"):
-        with pa.output_stream(path) as file:  # It compresses by the suffix.
+    suffix = ".tfrecord.gz" if compressed else ".tfrecord"
+    for path, rng, span in _shards(raw, rows, shards, suffix):
+        with gzip.open(path, "wb", compresslevel=1) if compressed else path.open("wb") as file:
             for start in span[::batch_rows]:
                 ids = np.arange(start, min(start + batch_rows, span.stop))
                 file.write(encode_records(pa.record_batch(make_columns(rng, ids))))

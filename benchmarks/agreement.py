@@ -1,0 +1,106 @@
+"""Checks that the peers wrote the same rows as shardmill, in the same splits.
+
+    python -m benchmarks.agreement {dense,keyed} FOLDER PEER...
+
+It compares `FOLDER/out` with each `FOLDER/PEER`. TensorFlow reads both, checksums included.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from scipy.spatial import KDTree
+
+from benchmarks.peers.split import SPLITS
+from benchmarks.workloads import DENSE_WIDTH, FLOATS, PER_KEY
+
+Columns = dict[str, np.ndarray]
+
+_INTEGER = tf.io.FixedLenFeature([], tf.int64)
+FEATURES = {
+    "dense": {"x": tf.io.FixedLenFeature([DENSE_WIDTH], tf.float32)},
+    "keyed": dict.fromkeys(["id", "label", "cat"], _INTEGER)
+    | dict.fromkeys(FLOATS, tf.io.FixedLenFeature([], tf.float32)),
+}
+TOLERANCE = 1e-6  # A few float32 roundings.
+# TFT sums squares in float32, which is poor for a key with few rows. It also leaves a key that
+# train lacks unscaled, where shardmill uses the global statistics.
+TFT_KEYED_TOLERANCE = 1e-3
+TFT_FEWEST_ROWS_OF_KEY = 5
+
+
+class Disagreement(Exception):
+    pass
+
+
+def check(workload: str, folder: Path, peers: list[str]) -> int:
+    """Raise `Disagreement` at the first difference, or return the number of rows compared."""
+    ours = {split: _read(folder / "out" / split, FEATURES[workload]) for split in SPLITS}
+    for peer in peers:
+        inexact = (workload, peer) == ("keyed", "tft")
+        rare = _ids_of_rare_keys(folder / "raw", ours["train"]["id"]) if inexact else None
+        for split in SPLITS:
+            theirs = _read(folder / peer / split, FEATURES[workload])
+            _compare(ours[split], theirs, f"{workload} {split}, against {peer}", rare)
+    return sum(_rows(columns) for columns in ours.values())
+
+
+def _compare(ours: Columns, theirs: Columns, where: str, rare_ids: np.ndarray | None) -> None:
+    if _rows(ours) != _rows(theirs):
+        raise Disagreement(f"{where}: {_rows(ours):,} rows, not {_rows(theirs):,}")
+    partners = _partners(ours, theirs)
+    if np.bincount(partners).max() > 1:
+        raise Disagreement(f"{where}: a row is repeated, or has no partner")
+    tolerance = TOLERANCE if rare_ids is None else TFT_KEYED_TOLERANCE
+    for name, values in ours.items():
+        expected = theirs[name][partners]
+        if values.dtype.kind == "f":
+            same = np.isclose(values, expected, rtol=tolerance, atol=tolerance)
+        else:
+            same = values == expected
+        if rare_ids is not None and name in PER_KEY:
+            same |= np.isin(ours["id"], rare_ids)
+        if not same.all():
+            raise Disagreement(
+                f"{where}: {name} differs in {np.count_nonzero(~same):,} of {same.size:,} values, "
+                f"such as {values[~same][0]}, not {expected[~same][0]}"
+            )
+
+
+def _partners(ours: Columns, theirs: Columns) -> np.ndarray:
+    """For each of our rows, the position of the same row among theirs."""
+    if "id" in ours:
+        return np.argsort(theirs["id"])[np.argsort(np.argsort(ours["id"]))]
+    # Dense rows have no id, and sorting floats that differ by a rounding would mix up neighbours.
+    tree = KDTree(theirs["x"][:, :3], balanced_tree=False)
+    return tree.query(np.nan_to_num(ours["x"][:, :3]), workers=-1)[1]
+
+
+def _ids_of_rare_keys(raw: Path, train_ids: np.ndarray) -> np.ndarray:
+    rows = _read(raw, {"id": _INTEGER, "key": tf.io.FixedLenFeature([], tf.string)})
+    distinct, keys = (tensor.numpy() for tensor in tf.unique(rows["key"]))
+    counts = np.bincount(keys[np.isin(rows["id"], train_ids)], minlength=len(distinct))
+    return rows["id"][counts[keys] < TFT_FEWEST_ROWS_OF_KEY]
+
+
+def _read(folder: Path, features: dict[str, tf.io.FixedLenFeature]) -> Columns:
+    paths = [str(path) for path in sorted(folder.glob("*.tfrecord"))]
+    if not paths:
+        raise Disagreement(f"{folder} has no shards")
+    records = tf.data.TFRecordDataset(paths).batch(20_000)
+    batches = [tf.io.parse_example(batch, features) for batch in records]
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in features}
+
+
+def _rows(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+if __name__ == "__main__":
+    workload, folder, *peers = sys.argv[1:]
+    try:
+        rows = check(workload, Path(folder), peers)
+    except Disagreement as error:
+        sys.exit(f"THE OUTPUTS DISAGREE. {error}")
+    print(f"all {rows:,} rows agree with {' and '.join(peers)}")

@@ -1,0 +1,93 @@
+"""How shardmill's time and memory grow when an input grows tenfold, and with a second worker."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from benchmarks.measure import WORK, Measurement, ProcessFailed, compile_code, run_job
+from benchmarks.scale_cases import CASES, Spec
+from benchmarks.tables import at_least, at_most, print_table
+
+GROWTH = 10
+TIME_GROWTH_LIMIT = 11
+TWO_WORKERS_CASE = "keyed"
+TWO_WORKERS_TARGET = 1.6
+HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")
+    parser.add_argument("--shrink", type=int, default=1, help="divide every size by this")
+    options = parser.parse_args()
+    if unknown := [name for name in options.cases if name not in CASES]:
+        parser.error(f"no case {unknown[0]!r}; choose from {', '.join(CASES)}")
+
+    compile_code()
+    growth, workers, failed = [], [], []
+    for name in options.cases or CASES:
+        size = max(CASES[name].size // options.shrink, GROWTH)
+        try:
+            small, large, two_workers = measure_case(name, size)
+        except ProcessFailed as error:  # Running out of memory, say: the other cases still count.
+            print(error, flush=True)
+            failed.append(name)
+            continue
+        growth.append(growth_row(name, size, small, large))
+        if two_workers:
+            workers.append(workers_row(name, size, large, two_workers))
+    print_table("Ten times the input, one worker", HEADER, growth)
+    print_table("A second worker", ["case", "one worker", "two workers", "speed-up"], workers)
+    if failed:
+        sys.exit(f"FAILED: {', '.join(failed)}")
+
+
+def measure_case(name: str, size: int) -> tuple[Measurement, Measurement, Measurement | None]:
+    def run(spec: Spec, size: int, workers: int = 1) -> Measurement:
+        cost = run_job(spec, workers=workers)
+        label = f"{name}, {size:,} {CASES[name].unit}" + (f", {workers} workers" * (workers > 1))
+        print(f"{label:<42}{cost}", flush=True)
+        return cost
+
+    with prepared(name, size // GROWTH) as spec:
+        small = run(spec, size // GROWTH)
+    with prepared(name, size) as spec:
+        large = run(spec, size)
+        return small, large, run(spec, size, workers=2) if name == TWO_WORKERS_CASE else None
+
+
+@contextmanager
+def prepared(name: str, size: int) -> Iterator[Spec]:
+    folder = WORK / "scale"
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield CASES[name].prepare(folder, size)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def growth_row(name: str, size: int, small: Measurement, large: Measurement) -> list[str]:
+    case = CASES[name]
+    return [
+        name,
+        f"{size // GROWTH:,} to {size:,} {case.unit}",
+        f"{small.seconds:.1f} to {large.seconds:.1f}",
+        at_most(large.seconds / small.seconds, TIME_GROWTH_LIMIT),
+        f"{small.peak_mb:,.0f} to {at_most(large.peak_mb, case.peak_mb_limit, ' MB')}",
+        at_most(large.peak_mb / small.peak_mb, case.memory_growth_limit),
+    ]
+
+
+def workers_row(name: str, size: int, one: Measurement, two: Measurement) -> list[str]:
+    return [
+        f"{name}, {size:,} rows",
+        f"{one.seconds:.1f} s",
+        f"{two.seconds:.1f} s",
+        at_least(one.seconds / two.seconds, TWO_WORKERS_TARGET),
+    ]
+
+
+if __name__ == "__main__":
+    main()
