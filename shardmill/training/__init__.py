@@ -1,0 +1,40 @@
+"""tf.data input for training. Everything here runs as TensorFlow ops; see docs/training.md."""
+
+from shardmill.training.arrays import load_npy
+from shardmill.training.figures import save_poor_boxes, save_samples, save_view_pairs
+from shardmill.training.images import decode_images, rescale_images
+from shardmill.training.loading import load
+from shardmill.training.numpy_batches import as_numpy
+from shardmill.training.packing import pack
+from shardmill.training.parts import carve
+from shardmill.training.selecting import (
+    drop_by_length,
+    drop_unlabelled,
+    select,
+    separate_classes,
+    separate_targets,
+)
+from shardmill.training.sequences import batch_by_budget, bucket_by_length, padded_batches
+from shardmill.training.views import paired_views
+
+__all__ = [
+    "as_numpy",
+    "batch_by_budget",
+    "bucket_by_length",
+    "carve",
+    "decode_images",
+    "drop_by_length",
+    "drop_unlabelled",
+    "load",
+    "load_npy",
+    "pack",
+    "padded_batches",
+    "paired_views",
+    "rescale_images",
+    "save_poor_boxes",
+    "save_samples",
+    "save_view_pairs",
+    "select",
+    "separate_classes",
+    "separate_targets",
+]

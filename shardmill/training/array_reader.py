@@ -1,0 +1,130 @@
+"""Streaming .npy files, each by its own header."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.errors import DataError, SpecError
+from shardmill.io import files
+from shardmill.io.npy import Header, read_header
+from shardmill.schema import FLOATS, INTEGERS
+from shardmill.training.elements import Columns
+from shardmill.training.reader import Reader, Span, decode_numbers, read_blocks
+
+_FORTRAN_PASS_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    path: str
+    size: int
+    header: Header
+
+    @classmethod
+    def open(cls, file: files.File) -> "ArrayFile":
+        with files.open_file(file.path) as stream:
+            header = read_header(stream, file.path)
+        if header.dtype.name not in (*INTEGERS, *FLOATS):
+            raise DataError(f"{file.path} has dtype {header.dtype}; load_npy reads real numbers")
+        if file.size < header.file_bytes:
+            raise DataError(
+                f"{file.path} is truncated: it has {file.size:,} bytes, and its shape "
+                f"{header.shape} needs {header.file_bytes:,}"
+            )
+        return cls(file.path, file.size, header)
+
+
+class ArrayColumn:
+    """The files of one column. They agree in the shape of a row, and in nothing else."""
+
+    def __init__(self, arrays: list[ArrayFile]) -> None:
+        self.arrays = arrays
+        # An empty shard is often saved as np.array([]), whatever the others hold.
+        filled = [array for array in arrays if array.header.shape[0]] or arrays[:1]
+        self.shape = filled[0].header.shape[1:]
+        for array in filled:
+            if array.header.shape[1:] != self.shape:
+                raise DataError(
+                    f"{array.path} has rows of shape {array.header.shape[1:]}, but "
+                    f"{filled[0].path} has {self.shape}"
+                )
+        if 0 in self.shape:
+            raise DataError(f"{filled[0].path} has rows of shape {self.shape}, with no values")
+        self._forms = list(dict.fromkeys(_form(array) for array in filled))
+        self.dtype = tf.as_dtype(np.result_type(*(dtype.name for dtype, _ in self._forms)))
+
+    def read(self, span: Span) -> tf.data.Dataset:
+        """Blocks of exactly `span.block_rows` rows, but for the last, so that columns align."""
+        forms = [self._forms.index(_form(a)) if a.header.shape[0] else 0 for a in self.arrays]
+        readers = [partial(self._read_form, span, *form) for form in self._forms]
+        return tf.switch_case(tf.gather(forms, span.file), readers).rebatch(span.block_rows)
+
+    def _read_form(self, span: Span, dtype: np.dtype, is_fortran: bool) -> tf.data.Dataset:
+        path = tf.gather([array.path for array in self.arrays], span.file)
+        facts = [(a.size, a.header.data_offset, a.header.shape[0]) for a in self.arrays]
+        size, offset, rows = tf.unstack(tf.gather(tf.constant(facts, tf.int64), span.file))
+        width = math.prod(self.shape)
+
+        def decode(data: tf.Tensor) -> tf.Tensor:
+            numbers = decode_numbers(
+                data, tf.as_dtype(dtype.name), little_endian=dtype.str[0] != ">"
+            )
+            return tf.cast(numbers, self.dtype)
+
+        if not is_fortran:
+            blocks = read_blocks(span, path, size, offset, width * dtype.itemsize)
+            return blocks.map(lambda block: tf.reshape(decode(block), [-1, *self.shape]))
+
+        # Each position in a row is one stripe of the file, and TensorFlow cannot seek. So every
+        # pass runs through all the stripes, and keeps a range of rows from each.
+        pass_rows = max(_FORTRAN_PASS_BYTES // (width * dtype.itemsize), 1)
+        stripe_bytes, end = rows * dtype.itemsize, span.start + span.rows
+        footer = size - offset - width * stripe_bytes
+
+        def one_pass(start: tf.Tensor) -> tf.data.Dataset:
+            wanted = start * dtype.itemsize, tf.minimum(end - start, pass_rows) * dtype.itemsize
+            stripes = tf.data.FixedLengthRecordDataset(path, stripe_bytes, offset, footer)
+            return stripes.map(lambda stripe: tf.strings.substr(stripe, *wanted)).batch(width)
+
+        passes = tf.data.Dataset.range(span.start, end, pass_rows).flat_map(one_pass)
+        return passes.map(
+            lambda stripes: tf.transpose(tf.reshape(decode(stripes), [*self.shape[::-1], -1]))
+        )
+
+
+def _form(array: ArrayFile) -> tuple[np.dtype, bool]:
+    return array.header.dtype, array.header.fortran_order
+
+
+class ArrayReader(Reader):
+    def __init__(
+        self, columns: dict[str, ArrayColumn], transform: Callable[[Columns], Columns]
+    ) -> None:
+        (first_name, first), *others = columns.items()
+        for name, other in others:
+            if len(other.arrays) != len(first.arrays):
+                raise SpecError(
+                    f"{name!r} has {len(other.arrays)} files, but {first_name!r} has "
+                    f"{len(first.arrays)}; files are paired in sorted order"
+                )
+            for one, its_pair in zip(first.arrays, other.arrays, strict=True):
+                if one.header.shape[0] != its_pair.header.shape[0]:
+                    raise DataError(
+                        f"{its_pair.path} has {its_pair.header.shape[0]:,} rows, but its pair "
+                        f"{one.path} has {one.header.shape[0]:,}"
+                    )
+        self.file_rows = [array.header.shape[0] for array in first.arrays]
+        self.row_bytes = sum(math.prod(c.shape) * c.dtype.size for c in columns.values())
+        self.reads_in_parallel = not files.is_local(first.arrays[0].path)
+        self._columns = columns
+        self._transform = transform
+
+    def read(self, span: Span) -> tf.data.Dataset:
+        return tf.data.Dataset.zip({name: c.read(span) for name, c in self._columns.items()})
+
+    def unpack(self, window: Columns) -> Columns:
+        return self._transform(window)

@@ -1,0 +1,73 @@
+"""The elements of a tf.data.Dataset: their type names, columns and rows."""
+
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import tensorflow as tf
+
+from shardmill.errors import SpecError, did_you_mean
+
+Columns = dict[str, Any]  # Tensors, or ragged tensors, by name.
+Step = Callable[[tf.data.Dataset], tf.data.Dataset]  # What `Dataset.apply` takes.
+
+# For whatever builds datasets from our own functions. AutoGraph would take seconds to rewrite
+# them to no effect, and would turn their SpecErrors into errors of its own.
+without_autograph = tf.autograph.experimental.do_not_convert
+
+
+def whole(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Make `function` take a tuple element as one argument; tf.data would spread it."""
+    return lambda *parts: function(parts[0] if len(parts) == 1 else parts)
+
+
+def column(element: Any, name: str) -> Any:
+    """The named column of a dict, or of the features in a (features, label) tuple."""
+    columns = element[0] if isinstance(element, tuple) else element
+    if not isinstance(columns, Mapping):
+        raise SpecError(f"no column {name!r}: the dataset's features are not a dict")
+    require_columns([name], columns)
+    return columns[name]
+
+
+def require_columns(names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise SpecError(f"no column {name!r}; {did_you_mean(str(name), known)}")
+
+
+def require_count(name: str, value: Any, *, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SpecError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def require_verdict(verdict: tf.Tensor | tf.TensorSpec, ranks: list[int]) -> None:
+    if verdict.dtype != tf.bool or verdict.shape.rank not in ranks:
+        raise SpecError(
+            f"a condition must give one boolean for each row, not {verdict.dtype.name} of shape "
+            f"{verdict.shape}"
+        )
+
+
+def length(record: Any, name: str) -> tf.Tensor:
+    """How many items the named sequence holds, in one unbatched record."""
+    sequence = column(record, name)
+    if isinstance(sequence, tf.RaggedTensor):
+        raise SpecError(f"{name!r} is a ragged batch; this step takes records, so do not batch yet")
+    if sequence.shape.rank == 0:
+        raise SpecError(f"{name!r} is a scalar, so it has no length")
+    return tf.shape(sequence, tf.int64)[0]
+
+
+def mask_rows(batch: Any, keep: tf.Tensor) -> Any:
+    return take_rows(batch, tf.where(keep)[:, 0])
+
+
+def take_rows(batch: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda values: tf.gather(values, rows), batch)
+
+
+def fresh_seeds(seed: int) -> tf.data.Dataset:
+    """Endless seeds for stateless ops, different in each pass and the same in each run."""
+    return tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2, True)
