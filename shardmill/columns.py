@@ -1,7 +1,6 @@
 """The working form of a column: flat arrays that NumPy, TensorFlow and the kernels all can use."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,13 +46,6 @@ class Texts:
 
     def reshape(self, shape: Any) -> "Texts":
         return Texts(self.pool, self.codes.reshape(shape))
-
-    def map(self, function: Callable[[pa.Array], Any]) -> Any:
-        """Apply an Arrow function to each string of the pool once, and give a result per element."""
-        result = function(self.pool)
-        if pa.types.is_large_binary(result.type):
-            return Texts(result, self.codes)
-        return result.to_numpy(zero_copy_only=False)[self.codes]
 
     def flat(self) -> pa.Array:
         codes = self.codes.ravel()

@@ -17,6 +17,7 @@ MAX_COLUMNS = 20_000
 # Batches carry two columns of our own beside the user's.
 ROW_ID = "shardmill:row"  # uint64, unique in a run: the input's ordinal and the record's number.
 SPLIT = "shardmill:split"  # Dictionary of the split names.
+IS_TRAIN = "shardmill:train"  # Never stored: what an expression graph sees of the split.
 
 _ALIASES = {"string": "bytes", "str": "bytes", "int": "int64", "float": "float64"}
 _BYTES_TYPES = (

@@ -1,8 +1,9 @@
 """The base of every section of a spec."""
 
+import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from shardmill.errors import did_you_mean
 
@@ -12,6 +13,15 @@ _Item = TypeVar("_Item")
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
+
+def _check_split_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w-]{0,63}", name) or name in ("fitted", "quarantine"):
+        raise ValueError(f"{name!r} cannot name a split, which is a folder; use letters and digits")
+    return name
+
+
+SplitName = Annotated[str, AfterValidator(_check_split_name)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 # A list that may be written as its one item.
 OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list)]

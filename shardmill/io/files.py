@@ -146,3 +146,11 @@ def read_bytes(path: str) -> bytes:
 def write_bytes(path: str, content: bytes) -> None:
     with create(path) as stream:
         stream.write(content)
+
+
+def exists(path: str) -> bool:
+    try:
+        system(path).stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True

@@ -1,0 +1,139 @@
+"""`per=`, `elementwise=` and `axis=`: which values share a statistic, when fitting and applying."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.columns import Column
+from shardmill.errors import SpecError
+from shardmill.transforms.alignment import Aligned, align, as_key, scalar, with_item_shape
+from shardmill.transforms.backend import Array, Backend
+from shardmill.transforms.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.table import Table
+
+Unseen = Literal["global", "error"] | float
+
+
+def kept_axes(x: Expression, per: Keys, elementwise: bool, axis: int | None) -> list[int]:
+    """The axes of one item of `x` along which each position has its own statistic."""
+    kind = x.type
+    axes = list(range(len(kind.item_shape))) if elementwise else []
+    if elementwise and axis is not None:
+        raise SpecError("give elementwise=True or axis=, not both")
+    if elementwise and kind.shape == (None,):
+        raise SpecError(f"elementwise=True needs a fixed shape, but this is {kind}")
+    if axis is not None:
+        if not -len(kind.shape) <= axis < len(kind.shape) or kind.shape[axis] is None:
+            raise SpecError(f"{kind} has no fixed axis {axis}; axes are those of one row, from 0")
+        axes = [axis % len(kind.shape) - kind.is_list]
+    if axes and any(key.type.item_shape for key in per):
+        raise SpecError("with one key per value, there is no statistic per position")
+    return axes
+
+
+def fitted(
+    build: Builder,
+    name: str,
+    *inputs: Expression,
+    per: Keys,
+    unseen: Unseen,
+    fit: Fit,
+    **options: Any,
+) -> list[Expression]:
+    """The inputs of an operation on a statistic: its table, the table for unseen keys, the keys."""
+    table = build.analyzer(name, *inputs, *per, fit=fit, **options)
+    overall = build.analyzer(name, *inputs, fit=fit, **options) if unseen == "global" else table
+    return [table, overall, *per]
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """A batch as a matrix, with a column for each position that has its own statistic."""
+
+    values: Any  # [samples, positions]
+    keys: list[Column]  # One value a sample.
+    rows: NDArray[np.int64] | None  # The row that each comes from, if asked for.
+    shape: tuple[int, ...]  # Of the statistic.
+
+    @classmethod
+    def of(cls, x: Column, keys: list[Column], axes: list[int], *, rows: bool = False) -> "Samples":
+        xp = NumpyBackend(len(x))
+        keys = [as_key(xp, key) for key in keys]
+        aligned = align(xp, x, *keys, *([Column("int64", np.arange(len(x)))] if rows else []))
+        shape = aligned.item_shape
+        sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+        values, *labels = map(aligned.expand, aligned.values)
+        if aligned.valid is not None and aligned.splits is None:
+            present = np.flatnonzero(aligned.valid)
+            values, labels = xp.take(values, present), [xp.take(one, present) for one in labels]
+        count = len(values) * math.prod(size for at, size in enumerate(shape) if at not in axes)
+        if axes:
+            values = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
+        first = (slice(None), *(0 if axis in axes else slice(None) for axis in range(len(shape))))
+        labels = [label[first].reshape(count) for label in labels]
+        key_columns = [Column(key.dtype, label) for key, label in zip(keys, labels, strict=False)]
+        values = values.reshape((count, math.prod(sizes)))
+        return cls(values, key_columns, labels[-1] if rows else None, sizes if axes else ())
+
+
+def find_keys(xp: Backend, table: Table, keys: list[Column], values: list[Array]) -> Array:
+    """The row of `table` for each of the aligned `values` of `keys`; -1 if there is none."""
+    shape = np.broadcast_shapes(*(tuple(one.shape[1:]) for one in values))
+    full = [xp.broadcast(one, (xp.length(one), *shape)) for one in values]
+    return xp.find(table, [Column(key.dtype, one) for key, one in zip(keys, full, strict=True)])
+
+
+def locate(
+    xp: Backend, table: Table, keys: tuple[Column, ...], unseen: Unseen, *x: Column
+) -> tuple[Aligned, Array]:
+    """Align `x` with the keys, and find each key's row in a table from `with_fallback`.
+
+    The rows are None if there are no keys.
+    """
+    key_columns = [as_key(xp, key) for key in keys]
+    aligned = align(xp, *x, *key_columns)
+    if not keys:
+        return aligned, None
+    rows = find_keys(xp, table, key_columns, aligned.values[len(x) :])
+    report_unseen(xp, aligned.rows_with(rows < 0), unseen)
+    return aligned, xp.where(rows < 0, scalar(xp, len(table)), rows)
+
+
+def report_unseen(xp: Backend, rows: Array, unseen: Unseen) -> None:
+    if unseen == "error":
+        xp.fail_if(rows, "a key that the fit has not seen")
+    xp.note_unseen(rows)
+
+
+def with_fallback(
+    table: Table, overall: Table, compute: Callable[[Table], NDArray[Any]], constant: Any
+) -> NDArray[Any]:
+    """`compute(table)`, and a last row for unseen keys: `constant`, or else `compute(overall)`.
+
+    A key that had no usable value when it was fitted gets that row too.
+    """
+    values = compute(table)
+    if not table.keys:
+        return values
+    if constant is None:
+        last = compute(overall) if not overall.keys else np.full((1, *values.shape[1:]), np.nan)
+    else:
+        last = np.full((1, *values.shape[1:]), constant)
+    empty = table.values["count"] == 0
+    empty = empty.reshape(empty.shape + (1,) * (values.ndim - empty.ndim))
+    return np.concatenate([np.where(empty, last, values), last])
+
+
+def per_value(xp: Backend, statistic: NDArray[Any], rows: Array, rank: int) -> Array:
+    """A statistic, shaped to broadcast against aligned values whose items have `rank` axes."""
+    shape = statistic.shape[1:]
+    if rows is None:
+        return xp.constant(statistic.reshape((1,) * (1 + rank - len(shape)) + shape))
+    if not shape:
+        return xp.take(xp.constant(statistic), rows)
+    return xp.take(xp.constant(statistic), with_item_shape(xp, rows, ()))

@@ -1,0 +1,149 @@
+"""count, sum, min, max, mean, var and std, all from one summary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardmill.columns import Column
+from shardmill.kernels.compiler import FloatRows, Ints, OutFloatRows, kernel
+from shardmill.transforms.alignment import as_float
+from shardmill.transforms.analyzers.base import Analyzer
+from shardmill.transforms.analyzers.grouping import Samples, Unseen, fitted, kept_axes
+from shardmill.transforms.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.registry import analyzer, recipe
+from shardmill.transforms.table import Table, group_keys
+
+# A summary is a float64 array [keys, field, position]. M2 is the variance times the count.
+_COUNT, _SKIPPED, _SUM, _MIN, _MAX, _MEAN, _M2 = range(7)
+_FIELDS = 7
+
+
+@kernel
+def _summarise(values: FloatRows, groups: Ints, state: OutFloatRows, drift: OutFloatRows) -> None:
+    width = values.shape[1]
+    for row in range(len(values)):
+        at, sample = groups[row] * _FIELDS, values[row]
+        counts, sums = state[at + _COUNT], state[at + _SUM]
+        lows, highs = state[at + _MIN], state[at + _MAX]
+        state[at + _SKIPPED, 0] += 1
+        for place in range(width):
+            value = sample[place]
+            finite = value - value == 0
+            counts[place] += 1.0 if finite else 0.0
+            sums[place] += value if finite else 0.0
+            lows[place] = value if finite & (value < lows[place]) else lows[place]
+            highs[place] = value if finite & (value > highs[place]) else highs[place]
+    for at in range(0, len(state), _FIELDS):
+        samples = state[at + _SKIPPED, 0]
+        for place in range(width):
+            state[at + _SKIPPED, place] = samples - state[at + _COUNT, place]
+            state[at + _MEAN, place] = state[at + _SUM, place] / max(state[at + _COUNT, place], 1)
+    # A second pass about the mean stays exact for data such as 1e9 ± 1, and corrects the mean.
+    for row in range(len(values)):
+        at, sample, drifts = groups[row] * _FIELDS, values[row], drift[groups[row]]
+        means, squares = state[at + _MEAN], state[at + _M2]
+        for place in range(width):
+            value = sample[place]
+            gap = value - means[place] if value - value == 0 else 0.0
+            drifts[place] += gap
+            squares[place] += gap * gap
+    for at in range(0, len(state), _FIELDS):
+        for place in range(width):
+            shift = drift[at // _FIELDS, place] / max(state[at + _COUNT, place], 1)
+            state[at + _MEAN, place] += shift
+            state[at + _M2, place] -= shift * shift * state[at + _COUNT, place]
+
+
+@kernel
+def _merge(parts: FloatRows, groups: Ints, state: OutFloatRows) -> None:
+    """Chan's update, which subtracts no large squares."""
+    for row in range(len(groups)):
+        at, part = groups[row] * _FIELDS, row * _FIELDS
+        for place in range(state.shape[1]):
+            before, added = state[at + _COUNT, place], parts[part + _COUNT, place]
+            gap = parts[part + _MEAN, place] - state[at + _MEAN, place]
+            shift = gap * (added / max(before + added, 1))
+            state[at + _MEAN, place] += shift
+            state[at + _M2, place] += parts[part + _M2, place] + before * shift * gap
+            for field in (_COUNT, _SKIPPED, _SUM):
+                state[at + field, place] += parts[part + field, place]
+            state[at + _MIN, place] = min(state[at + _MIN, place], parts[part + _MIN, place])
+            state[at + _MAX, place] = max(state[at + _MAX, place], parts[part + _MAX, place])
+
+
+def _blank(keys: int, shape: tuple[int, ...]) -> Any:
+    state = np.zeros((keys, _FIELDS, *shape))
+    state[:, _MIN], state[:, _MAX] = np.inf, -np.inf
+    return state
+
+
+def _flat(state: Any) -> Any:
+    return state.reshape(len(state) * _FIELDS, int(np.prod(state.shape[2:])))
+
+
+@analyzer
+@dataclass(frozen=True)
+class Moments(Analyzer):
+    """Inputs: the values, then the keys. NaN, infinities and missing rows count as skipped."""
+
+    axes: list[int]
+
+    def summarise(self, inputs: list[Column]) -> Table:
+        x, *keys = inputs
+        x = as_float(NumpyBackend(len(x)), x)
+        if x.valid is not None and x.splits is None:
+            present = x.valid.reshape(-1, *(1 for _ in x.item_shape))
+            x = Column(x.dtype, np.where(present, x.values, np.nan))
+        samples = Samples.of(x, keys, self.axes)
+        groups, group_columns, count = group_keys(samples.keys, len(samples.values))
+        state = _blank(count, samples.shape)
+        if samples.values.size:
+            drift = np.zeros((count, samples.values.shape[1]))
+            _summarise(np.ascontiguousarray(samples.values), groups, _flat(state), drift)
+        return Table(group_columns, {"state": state})
+
+    def merge(self, summaries: Table) -> Table:
+        parts = summaries.values["state"]
+        groups, keys, count = group_keys(summaries.keys, len(parts))
+        state = _blank(count, parts.shape[2:])
+        _merge(_flat(parts), groups, _flat(state))
+        return Table(keys, {"state": state})
+
+    def conclude(self, summary: Table) -> Table:
+        count, skipped, total, low, high, mean, m2 = np.moveaxis(summary.values["state"], 1, 0)
+        constant = low == high  # Rounding must not give such data a tiny variance to divide by.
+        variance = np.where(constant, 0, np.maximum(m2, 0) / np.maximum(count, 1))
+        spread = {"min": low, "max": high, "mean": np.where(constant, low, mean), "var": variance}
+        return Table(
+            summary.keys,
+            {"count": count.astype(np.int64), "skipped": skipped.astype(np.int64)}
+            | {"sum": total.copy()}
+            | {name: np.where(count > 0, values, np.nan) for name, values in spread.items()},
+        )
+
+
+def _define(field: str, default: Unseen) -> None:
+    def statistic(
+        build: Builder,
+        x: Expression,
+        *,
+        per: Keys = (),
+        elementwise: bool = False,
+        axis: int | None = None,
+        unseen: Unseen = default,
+        fit: Fit = "train",
+    ) -> Expression:
+        if field == "count" and x.type.dtype == "bytes":
+            x = build.op("compare", x, x, symbol="==")
+        axes = kept_axes(x, per, elementwise, axis)
+        inputs = fitted(build, "moments", x, per=per, unseen=unseen, fit=fit, axes=axes)
+        return build.op("statistic", *inputs, field=field, unseen=unseen)
+
+    statistic.__name__ = field
+    recipe(statistic)
+
+
+for _field in ("count", "sum", "min", "max", "mean", "var", "std"):
+    _define(_field, 0.0 if _field in ("count", "sum") else "global")

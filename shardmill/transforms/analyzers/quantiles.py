@@ -1,0 +1,193 @@
+"""quantiles, median and bucketize, from the samples whose hashes are lowest.
+
+Unlike a sketch, such a sample does not depend on the order in which its parts are merged.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from shardmill.columns import Column, splits_of
+from shardmill.errors import SpecError
+from shardmill.kernels.xxh64 import scramble
+from shardmill.schema import ROW_ID
+from shardmill.transforms.alignment import as_float, scalar
+from shardmill.transforms.analyzers.base import Analyzer
+from shardmill.transforms.analyzers.grouping import (
+    Samples,
+    Unseen,
+    fitted,
+    kept_axes,
+    locate,
+    per_value,
+    with_fallback,
+)
+from shardmill.transforms.backend import Backend
+from shardmill.transforms.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.registry import analyzer, operation, recipe
+from shardmill.transforms.table import Table, group_keys
+
+# By the DKW inequality, ranks are off by under 0.54% and 1.6%, with probability 0.999.
+_SAMPLE, _GROUP_SAMPLE = 1 << 17, 1 << 14
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Parts = Annotated[int, Field(ge=2, le=100_000)]
+
+
+@analyzer
+@dataclass(frozen=True)
+class Quantiles(Analyzer):
+    """Inputs: the values, the row ids, then the keys."""
+
+    axes: list[int]
+    probabilities: list[float]
+
+    def per(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        return inputs[2:]
+
+    def summarise(self, inputs: list[Column]) -> Table:
+        x, ids, *keys = inputs
+        samples = Samples.of(as_float(NumpyBackend(len(x)), x), keys, self.axes, rows=True)
+        assert samples.rows is not None
+        place_in_row = np.arange(len(samples.rows)) - np.searchsorted(samples.rows, samples.rows)
+        ranks = scramble(scramble(ids.values, 0)[samples.rows] + place_in_row.astype(np.uint64), 1)
+        finite = np.isfinite(samples.values)
+        values = np.where(finite, samples.values, np.nan).reshape((len(ranks), *samples.shape))
+        table = Table(samples.keys, {"rank": ranks, "value": values})
+        return self.merge(table.take(np.flatnonzero(finite.any(axis=1))))
+
+    def merge(self, summaries: Table) -> Table:
+        size = _GROUP_SAMPLE if self.axes or summaries.keys else _SAMPLE
+        if len(summaries) <= size:
+            return summaries
+        groups, _, _ = group_keys(summaries.keys, len(summaries))
+        counts = np.bincount(groups)
+        crowded = np.flatnonzero(counts[groups] > size)
+        crowded = crowded[np.argsort(summaries.values["rank"][crowded])]
+        crowded = crowded[np.argsort(groups[crowded], kind="stable")]
+        places = np.arange(len(crowded)) - splits_of(counts * (counts > size))[groups[crowded]]
+        return summaries.take(np.delete(np.arange(len(groups)), crowded[places >= size]))
+
+    def conclude(self, summary: Table) -> Table:
+        groups, keys, count = group_keys(summary.keys, len(summary))
+        values = summary.values["value"]
+        shape, starts = values.shape[1:], splits_of(np.bincount(groups, minlength=count))[:-1, None]
+        counts = np.zeros((count, *shape), np.int64)
+        found = np.full((count, *shape, len(self.probabilities)), np.nan)
+        for position in np.ndindex(shape) if len(values) else ():
+            column = values[:, *position]
+            ordered = column[np.lexsort((column, groups))]  # NaN sorts last in each group.
+            counts[:, *position] = np.bincount(groups[~np.isnan(column)], minlength=count)
+            ranks = np.maximum(counts[:, *position, None] - 1, 0) * np.array(self.probabilities)
+            # 0.1 * 30 must land on the value of rank 3, or a value on a boundary could go down.
+            ranks = np.where(np.abs(ranks - ranks.round()) < 1e-9, ranks.round(), ranks)
+            below, above = (
+                ordered[starts + step(ranks).astype(int)] for step in (np.floor, np.ceil)
+            )
+            found[:, *position] = below + (above - below) * (ranks % 1)
+        return Table(keys, {"count": counts, "quantiles": found})
+
+
+def fit_quantiles(
+    build: Builder,
+    x: Expression,
+    probabilities: list[float],
+    per: Keys,
+    elementwise: bool,
+    axis: int | None,
+    unseen: Unseen,
+    fit: Fit,
+) -> list[Expression]:
+    options = {"axes": kept_axes(x, per, elementwise, axis), "probabilities": probabilities}
+    ids = build.input(ROW_ID)
+    return fitted(build, "quantiles", x, ids, per=per, unseen=unseen, fit=fit, **options)
+
+
+def _cuts(parts: int) -> list[float]:
+    return [part / parts for part in range(1, parts)]
+
+
+@recipe
+def quantiles(
+    build: Builder,
+    x: Expression,
+    num_buckets: Parts | Annotated[list[Probability], Field(min_length=1)],
+    *,
+    per: Keys = (),
+    elementwise: bool = False,
+    axis: int | None = None,
+    unseen: Unseen = "global",
+    fit: Fit = "train",
+) -> Expression:
+    probabilities = _cuts(num_buckets) if isinstance(num_buckets, int) else num_buckets
+    inputs = fit_quantiles(build, x, probabilities, per, elementwise, axis, unseen, fit)
+    return build.op("statistic", *inputs, field="quantiles", unseen=unseen)
+
+
+@recipe
+def median(
+    build: Builder,
+    x: Expression,
+    *,
+    per: Keys = (),
+    elementwise: bool = False,
+    axis: int | None = None,
+    unseen: Unseen = "global",
+    fit: Fit = "train",
+) -> Expression:
+    inputs = fit_quantiles(build, x, [0.5], per, elementwise, axis, unseen, fit)
+    return build.op("statistic", *inputs, field="median", unseen=unseen)
+
+
+@recipe
+def bucketize(
+    build: Builder,
+    x: Expression,
+    num_buckets: Parts | None = None,
+    *,
+    boundaries: Annotated[list[float], Field(min_length=1)] | None = None,
+    per: Keys = (),
+    elementwise: bool = False,
+    axis: int | None = None,
+    unseen: Unseen = "global",
+    fit: Fit = "train",
+) -> Expression:
+    if num_buckets and not boundaries:
+        inputs = fit_quantiles(build, x, _cuts(num_buckets), per, elementwise, axis, unseen, fit)
+    elif boundaries and not (num_buckets or per or elementwise or axis is not None):
+        if boundaries != sorted(boundaries):
+            raise SpecError("boundaries must rise")
+        inputs = [build.op("boundaries", values=boundaries)] * 2
+    else:
+        raise SpecError("bucketize takes a number of buckets to fit, or else only boundaries=[...]")
+    return build.op("bucket", x, *inputs, unseen=unseen)
+
+
+@operation
+def boundaries(xp: Backend, *, values: list[float]) -> Table:
+    return Table([], {"quantiles": np.array([values])})
+
+
+@operation
+def bucket(
+    xp: Backend, x: Column, table: Table, overall: Table, *keys: Column, unseen: Unseen
+) -> Column:
+    """How many boundaries are not above the value, by a binary search. NaN goes last."""
+    aligned, rows = locate(xp, table, keys, unseen, as_float(xp, x))
+    cuts = table.derive(
+        ("cuts", unseen),
+        lambda: with_fallback(table, overall, lambda one: one.values["quantiles"], None),
+    )
+    count, flat = cuts.shape[-1], xp.constant(cuts.reshape(-1))
+    firsts = table.derive("firsts", lambda: np.arange(0, cuts.size, count).reshape(cuts.shape[:-1]))
+    first = per_value(xp, firsts, rows, len(aligned.item_shape))
+    passed = aligned.expand(scalar(xp, 0))
+    for power in reversed(range(count.bit_length())):
+        trial = xp.math("minimum", passed + (1 << power), scalar(xp, count))
+        passed = xp.where(aligned.values[0] < xp.take(flat, first + trial - 1), passed, trial)
+    if keys and not isinstance(unseen, str):
+        passed = xp.where(rows == len(table), scalar(xp, int(unseen)), passed)
+    return aligned.column("int64", passed)

@@ -1,0 +1,102 @@
+"""Tokens to ids, by falling count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from shardmill.columns import Column, splits_of
+from shardmill.errors import SpecError
+from shardmill.schema import FLOATS
+from shardmill.transforms.alignment import align, as_key, as_text, scalar
+from shardmill.transforms.analyzers.base import Analyzer
+from shardmill.transforms.analyzers.grouping import Samples, find_keys
+from shardmill.transforms.backend import Array, Backend
+from shardmill.transforms.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.registry import analyzer, operation, recipe
+from shardmill.transforms.table import Table, group_keys
+
+
+@analyzer
+@dataclass(frozen=True)
+class Vocabulary(Analyzer):
+    """Inputs: the tokens, then the keys. In the table, the token is the last key."""
+
+    top_k: int | None
+    min_count: int
+
+    def summarise(self, inputs: list[Column]) -> Table:
+        x, *keys = inputs
+        x = as_key(NumpyBackend(len(x)), x)
+        samples = Samples.of(x, keys, [])
+        tokens = Column(x.dtype, samples.values.reshape(-1))
+        return self.merge(Table([*samples.keys, tokens], {"count": np.ones(len(tokens), np.int64)}))
+
+    def merge(self, summaries: Table) -> Table:
+        groups, keys, count = group_keys(summaries.keys, len(summaries))
+        counts = np.zeros(count, np.int64)
+        np.add.at(counts, groups, summaries.values["count"])
+        return Table(keys, {"count": counts})
+
+    def conclude(self, summary: Table) -> Table:
+        frequent = summary.take(np.flatnonzero(summary.values["count"] >= self.min_count))
+        return self._rank(frequent) if self.top_k else frequent
+
+    def arrange(self, statistics: Table) -> Table:
+        return self._rank(statistics)
+
+    def _rank(self, table: Table) -> Table:
+        text = as_text(NumpyBackend(len(table)), table.keys[-1])
+        counts = Column("int64", table.values["count"])
+        table = table.sorted((counts, "descending"), (text, "descending"), keys=-1)
+        groups, _, _ = group_keys(table.keys[:-1], len(table))
+        ids = np.arange(len(table)) - splits_of(np.bincount(groups))[groups]
+        ranked = Table(table.keys, {"id": ids, "count": table.values["count"]})
+        return ranked.take(np.flatnonzero(ids < self.top_k)) if self.top_k else ranked
+
+
+@recipe
+def vocabulary(
+    build: Builder,
+    x: Expression,
+    *,
+    top_k: PositiveInt | None = None,
+    min_count: PositiveInt = 1,
+    oov_buckets: NonNegativeInt = 0,
+    per: Keys = (),
+    fit: Fit = "train",
+) -> Expression:
+    if x.type.dtype in FLOATS:
+        raise SpecError('a vocabulary needs text or integers; use cast(x, "int64") or bucketize')
+    table = build.analyzer("vocabulary", x, *per, fit=fit, top_k=top_k, min_count=min_count)
+    return build.op("token_id", x, table, *per, oov_buckets=oov_buckets)
+
+
+@operation
+def token_id(xp: Backend, x: Column, table: Table, *keys: Column, oov_buckets: int) -> Column:
+    columns = [as_key(xp, column) for column in (*keys, x)]
+    aligned = align(xp, *columns)
+    rows = find_keys(xp, table, columns, aligned.values)
+    xp.note_unseen(aligned.rows_with(rows < 0))
+    ids = _pick(xp, table, "id", rows, -1) if keys else rows
+    if not oov_buckets:
+        return aligned.column("int64", ids)
+    size = scalar(xp, len(table))
+    if keys:
+        sizes = table.derive("sizes", lambda: _sizes(table))
+        size = _pick(xp, sizes, "size", find_keys(xp, sizes, columns[:-1], aligned.values[:-1]), 0)
+    text = as_text(xp, aligned.column(columns[-1].dtype, aligned.values[-1])).values
+    return aligned.column(
+        "int64", xp.where(rows < 0, size + xp.hash_bucket(text, oov_buckets), ids)
+    )
+
+
+def _sizes(table: Table) -> Table:
+    groups, keys, count = group_keys(table.keys[:-1], len(table))
+    return Table(keys, {"size": np.bincount(groups, minlength=count)})
+
+
+def _pick(xp: Backend, table: Table, field: str, rows: Array, default: int) -> Array:
+    padded = table.derive(field, lambda: np.concatenate([[default], table.values[field]]))
+    return xp.take(xp.constant(padded), rows + 1)

@@ -1,0 +1,1 @@
+"""Operations on columns, each written once for NumPy and TensorFlow."""

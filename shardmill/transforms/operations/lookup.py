@@ -1,0 +1,90 @@
+"""Tables that the spec spells out, or names a file for: `lookup` and `in`."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from shardmill.columns import Column
+from shardmill.errors import SpecError
+from shardmill.io import files
+from shardmill.schema import FLOATS
+from shardmill.transforms.alignment import as_float, as_key
+from shardmill.transforms.backend import Backend
+from shardmill.transforms.builder import Builder, Expression, to_json
+from shardmill.transforms.operations.literals import literal_column
+from shardmill.transforms.registry import operation, recipe
+from shardmill.transforms.table import Table
+
+
+@recipe
+def lookup(
+    build: Builder,
+    x: Expression,
+    table: dict[Any, Any] | list[Any] | None = None,
+    *,
+    file: str | None = None,
+    default: Any = -1,
+) -> Expression:
+    """A list, or a file of lines, maps each key to its position."""
+    if (table is None) == (file is None):
+        raise SpecError('lookup takes a table such as {"a": 1} or ["a", "b"], or else file="..."')
+    if file is not None:
+        table = _read_lines(files.resolve(file, build.folder))
+        x = build.op("cast", x, dtype="bytes")
+    keys = to_json(list(table or ()))
+    if repeated := [key for key, count in Counter(map(repr, keys)).items() if count > 1]:
+        raise SpecError(f"{file or 'the table'} lists {repeated[0]} more than once")
+    values = to_json(list(table.values())) if isinstance(table, dict) else list(range(len(keys)))
+    if default == -1 and any(isinstance(value, str) for value in values):
+        raise SpecError('a table of text needs a default of text, such as default="other"')
+    return map_values(build, x, keys, values, to_json(default))
+
+
+def is_in(build: Builder, x: Expression, members: Any) -> Expression:
+    if not isinstance(members, list | tuple | set):
+        raise SpecError("`in` needs a list, such as [3, 7]")
+    keys = list({repr(member): member for member in to_json(members)}.values())
+    return map_values(build, x, keys, [True] * len(keys), False)
+
+
+def map_values(
+    build: Builder, x: Expression, keys: list[Any], values: list[Any], default: Any
+) -> Expression:
+    timestamps = x.type.dtype == "timestamp"
+    column = literal_column(keys, timestamps=timestamps) if keys else x.sample
+    if (column.dtype == "bytes") != (x.type.dtype == "bytes") or (keys and column.type.shape):
+        raise SpecError(f"{x.node.text} is {x.type}, so it cannot be {keys[0]!r}")
+    floats = x.type.dtype in FLOATS or column.dtype in FLOATS
+    dtype = "float64" if floats else x.type.dtype if timestamps or not keys else column.dtype
+    table = build.op("literal_table", keys=keys, dtype=dtype)
+    return build.op("pick", x, table, values=[default, *values])
+
+
+@operation
+def literal_table(xp: Backend, *, keys: list[Any], dtype: str) -> Table:
+    column = literal_column(keys or [""] * (dtype == "bytes"), timestamps=dtype == "timestamp")
+    if column.dtype != "bytes":
+        wide = "float64" if dtype == "float64" else "int64"
+        column = Column(wide, column.values.astype(wide))
+    return Table([column], {"position": np.arange(len(column))}).take(np.arange(len(keys)))
+
+
+@operation
+def pick(xp: Backend, x: Column, table: Table, *, values: list[Any]) -> Column:
+    """`values` holds the default, then one value for each row of the table."""
+    key = as_float(xp, x) if table.keys[0].dtype == "float64" else as_key(xp, x)
+    choices = table.derive(id(values), lambda: literal_column(values))
+    picked = xp.take(xp.constant(choices.values), xp.find(table, [key]) + 1)
+    return Column(choices.dtype, picked, x.valid, x.splits)
+
+
+def _read_lines(path: str) -> list[str]:
+    try:
+        text = files.read_bytes(path).decode("utf-8-sig", "surrogateescape")
+    except OSError as error:
+        raise SpecError(f"cannot read {path}: {error.strerror or error}") from None
+    if "\0" in text:
+        raise SpecError(f"{path} holds zero bytes, as UTF-16 does; save it as UTF-8")
+    return re.split(r"\r\n|\n|\r", text.rstrip("\r\n")) if text else []

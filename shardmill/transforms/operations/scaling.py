@@ -1,0 +1,166 @@
+"""Scalers, and statistics as columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.columns import Column
+from shardmill.errors import SpecError
+from shardmill.transforms.alignment import as_float, scalar
+from shardmill.transforms.analyzers.grouping import (
+    Unseen,
+    fitted,
+    kept_axes,
+    locate,
+    per_value,
+    with_fallback,
+)
+from shardmill.transforms.analyzers.quantiles import Probability, fit_quantiles
+from shardmill.transforms.backend import Backend
+from shardmill.transforms.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.registry import operation, recipe
+from shardmill.transforms.table import Table
+
+_NO_RANGE = 10 * np.finfo(np.float64).eps  # scikit-learn's threshold.
+
+_DERIVED: dict[str, Callable[[Table], NDArray[Any]]] = {
+    "std": lambda table: np.sqrt(table.values["var"]),
+    "median": lambda table: table.values["quantiles"][..., 0],
+}
+
+
+@recipe
+def min_max(
+    build: Builder,
+    x: Expression,
+    output_min: float = 0.0,
+    output_max: float = 1.0,
+    *,
+    clip: bool = False,
+    per: Keys = (),
+    elementwise: bool = False,
+    axis: int | None = None,
+    unseen: Unseen | None = None,
+    fit: Fit = "train",
+) -> Expression:
+    if not output_min < output_max:
+        raise SpecError(f"output_min ({output_min}) must be below output_max ({output_max})")
+    unseen = (output_min + output_max) / 2 if unseen is None else unseen
+    axes = kept_axes(x, per, elementwise, axis)
+    inputs = fitted(build, "moments", x, per=per, unseen=unseen, fit=fit, axes=axes)
+    bounds = [output_min, output_max]
+    return build.op("scale", x, *inputs, by="range", unseen=unseen, bounds=bounds, clip=clip)
+
+
+@recipe
+def z_score(
+    build: Builder,
+    x: Expression,
+    *,
+    per: Keys = (),
+    elementwise: bool = False,
+    axis: int | None = None,
+    unseen: Unseen = "global",
+    fit: Fit = "train",
+) -> Expression:
+    axes = kept_axes(x, per, elementwise, axis)
+    inputs = fitted(build, "moments", x, per=per, unseen=unseen, fit=fit, axes=axes)
+    return build.op("scale", x, *inputs, by="std", unseen=unseen, bounds=[0.0, 1.0], clip=False)
+
+
+@recipe
+def robust_scale(
+    build: Builder,
+    x: Expression,
+    *,
+    quantile_range: tuple[Probability, Probability] = (0.25, 0.75),
+    per: Keys = (),
+    elementwise: bool = False,
+    axis: int | None = None,
+    unseen: Unseen = "global",
+    fit: Fit = "train",
+) -> Expression:
+    low, high = quantile_range
+    if not low < high:
+        raise SpecError("quantile_range must rise")
+    inputs = fit_quantiles(build, x, [low, 0.5, high], per, elementwise, axis, unseen, fit)
+    return build.op("scale", x, *inputs, by="iqr", unseen=unseen, bounds=[0.0, 1.0], clip=False)
+
+
+def _line(table: Table, by: str, low: float, high: float) -> NDArray[np.float64]:
+    """Centre, factor and offset along a last axis: y = (x - centre) * factor + offset."""
+    values = table.values
+    if by == "range":
+        centre, spread = values["min"], values["max"] - values["min"]
+    elif by == "std":
+        centre, spread = values["mean"], np.sqrt(values["var"])
+    else:
+        lower, centre, upper = np.moveaxis(values["quantiles"], -1, 0)
+        spread = upper - lower
+    constant = spread == 0 if by == "std" else spread < _NO_RANGE
+    factor, offset = (high - low) / np.where(constant, 1, spread), np.full(spread.shape, low)
+    if by == "range" and table.keys:
+        factor[constant], offset[constant] = 0, (low + high) / 2
+    return np.stack([centre, factor, offset], axis=-1)
+
+
+def coefficients(
+    table: Table, overall: Table, by: str, unseen: Unseen, bounds: list[float]
+) -> list[NDArray[np.float64]]:
+    """The centres, factors and offsets of a `scale` node, with a last row for unseen keys."""
+
+    def compute() -> list[NDArray[np.float64]]:
+        fixed = None if isinstance(unseen, str) else (0.0, 0.0, unseen)
+        lines = with_fallback(table, overall, lambda one: _line(one, by, *bounds), fixed)
+        return [np.ascontiguousarray(part) for part in np.moveaxis(lines, -1, 0)]
+
+    return table.derive((by, unseen, *bounds), compute)
+
+
+@operation
+def scale(
+    xp: Backend,
+    x: Column,
+    table: Table,
+    overall: Table,
+    *keys: Column,
+    by: str,
+    unseen: Unseen,
+    bounds: list[float],
+    clip: bool,
+) -> Column:
+    aligned, rows = locate(xp, table, keys, unseen, as_float(xp, x))
+    centre, factor, offset = (
+        per_value(xp, part, rows, len(aligned.item_shape))
+        for part in coefficients(table, overall, by, unseen, bounds)
+    )
+    scaled = aligned.values[0] - centre
+    scaled *= factor
+    if keys or bounds[0]:
+        scaled += offset
+    if clip:
+        low, high = (scalar(xp, limit) for limit in bounds)
+        scaled = xp.math("minimum", xp.math("maximum", scaled, low), high)
+    return aligned.column("float64", scaled)
+
+
+@operation
+def statistic(
+    xp: Backend, table: Table, overall: Table, *keys: Column, field: str, unseen: Unseen
+) -> Column:
+    """The same value in every row, or that of the row's key. It needs no input but the keys."""
+    dtype = "int64" if field == "count" else "float64"
+
+    def compute() -> NDArray[Any]:
+        fixed = 0 if unseen == "error" and field == "count" else unseen
+        read = _DERIVED.get(field, lambda one: one.values[field])
+        values = with_fallback(table, overall, read, None if isinstance(fixed, str) else fixed)
+        return values.astype(dtype)
+
+    values = table.derive((field, unseen), compute)
+    if not keys:
+        return Column(dtype, xp.broadcast(xp.constant(values), (xp.rows, *values.shape[1:])))
+    aligned, rows = locate(xp, table, keys, unseen)
+    return aligned.column(dtype, xp.take(xp.constant(values), rows))

@@ -1,0 +1,168 @@
+"""A compiled spec: one graph, and the nodes that filter, split and make the features."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.columns import Column
+from shardmill.rows import TRAIN, RowError, Rows
+from shardmill.schema import IS_TRAIN, ROW_ID, Schema
+from shardmill.transforms.alignment import is_present, rows_with
+from shardmill.transforms.graph import Graph, Sees, Tables
+from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.spec import SplitSpec
+from shardmill.transforms.split import assign
+from shardmill.transforms.table import Table
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str  # A filter's text, or the split that a condition claims rows for.
+    node: int
+
+
+@dataclass(frozen=True)
+class Splitter:
+    spec: SplitSpec
+    keys: dict[str, int]  # In order of name. Empty if nothing is hashed.
+    claims: list[Rule]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: Graph
+    inputs: Schema
+    features: dict[str, int]
+    labels: list[str] = field(default_factory=list)
+    artifacts: dict[str, int] = field(default_factory=dict)
+    filters: list[Rule] = field(default_factory=list)  # They need neither statistics nor a split.
+    splitter: Splitter | None = None
+    split_filters: list[Rule] = field(default_factory=list)  # They need the split.
+    fitted_filters: list[Rule] = field(default_factory=list)  # They need statistics.
+    uses_whole_rows: bool = False  # If so, a column outside `inputs` cannot be ignored.
+
+    @cached_property
+    def analyzers(self) -> list[int]:
+        return [position for position, node in enumerate(self.graph.nodes) if node.sees]
+
+    def phases(self, fitted: Iterable[int] = ()) -> list[list[int]]:
+        """The analyzers that are not `fitted` yet, in as few passes as their dependencies allow."""
+        known, levels = set(fitted), [0] * len(self.graph.nodes)
+        phases: dict[int, list[int]] = {}
+        for position, node in enumerate(self.graph.nodes):
+            if position in known:
+                continue
+            needs = [*node.inputs, *(rule.node for rule in self._rules_before(node.sees))]
+            levels[position] = max((levels[need] for need in needs), default=0) + bool(node.sees)
+            if node.sees:
+                phases.setdefault(levels[position], []).append(position)
+        return [phases[level] for level in sorted(phases)]
+
+    def columns(self, targets: Iterable[int]) -> list[str]:
+        return [name for name in self.graph.columns(targets) if name in self.inputs]
+
+    @cached_property
+    def selection_columns(self) -> list[str]:
+        """What `filter` and `split` need."""
+        targets = [rule.node for rule in (*self.filters, *self.split_filters)]
+        if self.splitter:
+            targets += [*self.splitter.keys.values(), *(rule.node for rule in self.splitter.claims)]
+        return self.columns(targets)
+
+    def fit_columns(self, analyzers: list[int]) -> list[str]:
+        nodes = [self.graph[position] for position in analyzers]
+        rules = [rule.node for node in nodes for rule in self._rules_before(node.sees)]
+        return self.columns([*rules, *(need for node in nodes for need in node.inputs)])
+
+    @cached_property
+    def apply_columns(self) -> list[str]:
+        return self.columns([*self.features.values(), *(rule.node for rule in self.fitted_filters)])
+
+    def filter(self, rows: Rows, rules: list[Rule], tables: Tables, dropped: Counter[str]) -> Rows:
+        """Apply the rules in turn, so that one can guard the next against rows it would fail on."""
+        for rule in rules:
+            xp, (condition,) = self.evaluate(rows, [rule.node], tables)
+            kept = rows.keep(rows_with(xp, condition))
+            dropped[rule.name] += len(rows) - len(kept)
+            rows = kept
+        return rows
+
+    def split(self, rows: Rows) -> Rows:
+        if not self.splitter:
+            return rows
+        spec, claims = self.splitter.spec, self.splitter.claims
+        xp, conditions = self.evaluate(rows, [claim.node for claim in claims], {})
+        _, keys = self.evaluate(rows, list(self.splitter.keys.values()), {})
+        only = spec.names.index(max(spec.fractions, key=spec.fractions.__getitem__))
+        splits = assign(spec, keys) if keys else np.full(len(rows), only)
+        unclaimed = np.ones(len(rows), bool)
+        for claim, condition in zip(claims, conditions, strict=True):
+            self._require(unclaimed & ~is_present(xp, condition), rows, self.graph[claim.node].text)
+            claimed = unclaimed & condition.values
+            splits[claimed], unclaimed = spec.names.index(claim.name), unclaimed & ~claimed
+        for name, key in zip(self.splitter.keys, keys, strict=True) if spec.by else ():
+            present = is_present(xp, key)
+            if key.dtype.startswith("float") and not key.type.shape:
+                present = present & ~np.isnan(key.values)
+            self._require(unclaimed & ~present, rows, name)
+        return replace(rows, splits=splits, split_names=spec.names)
+
+    def summarise(self, rows: Rows, analyzers: list[int], tables: Tables) -> dict[int, Table]:
+        """One batch's part of each of the analyzers of a phase."""
+        by_rows: dict[Any, list[int]] = {}
+        for position in analyzers:
+            by_rows.setdefault(self.graph[position].sees, []).append(position)
+        summaries = {}
+        for sees, positions in by_rows.items():
+            seen = rows if sees.splits == "all" else rows.keep(rows.in_split(TRAIN))
+            seen = self.filter(seen, self._rules_before(sees), tables, Counter())
+            needs = [need for position in positions for need in self.graph[position].inputs]
+            columns = dict(zip(needs, self.evaluate(seen, needs, tables)[1], strict=True))
+            for position in positions:
+                node = self.graph[position]
+                try:
+                    summaries[position] = node.analyzer.summarise([columns[i] for i in node.inputs])
+                except RowError as error:
+                    raise RowError(error.cause, f"in {node.text}", seen.ids[error.rows]) from None
+        return summaries
+
+    def apply(self, rows: Rows, tables: Tables) -> tuple[Rows, dict[str, NDArray[np.bool_]]]:
+        """The features, and by expression the rows that met an unseen key."""
+        xp, columns = self.evaluate(rows, list(self.features.values()), tables)
+        return replace(rows, columns=dict(zip(self.features, columns, strict=True))), xp.unseen
+
+    def output_schema(self, tables: Tables) -> Schema:
+        features, _ = self.apply(self.no_rows(), tables)
+        return {name: column.type for name, column in features.columns.items()}
+
+    def no_rows(self) -> Rows:
+        columns = {name: Column.missing(kind, 0) for name, kind in self.inputs.items()}
+        return Rows(columns, np.zeros(0, np.uint64), np.zeros(0, np.int64))
+
+    def evaluate(
+        self, rows: Rows, targets: list[int], tables: Tables
+    ) -> tuple[NumpyBackend, list[Column]]:
+        """A `RowError` from here on carries row ids, which outlive filtering."""
+        own = {ROW_ID: Column("uint64", rows.ids), IS_TRAIN: Column("bool", rows.in_split(TRAIN))}
+        xp = NumpyBackend(len(rows))
+        try:
+            return xp, self.graph.evaluate(xp, targets, rows.columns | own, tables)
+        except RowError as error:
+            raise RowError(error.cause, error.detail, rows.ids[error.rows]) from None
+
+    def _rules_before(self, sees: Sees | None) -> list[Rule]:
+        return self.fitted_filters[: sees.filters] if sees else []
+
+    @staticmethod
+    def _require(missing: NDArray[np.bool_], rows: Rows, text: str) -> None:
+        if missing.any():
+            advice = (
+                f"{text} is missing or NaN; drop such rows with a filter like "
+                "`not is_missing(key)`, or split by `fill_missing(key, value)`"
+            )
+            raise RowError("missing split key", advice, rows.ids[missing])
