@@ -20,6 +20,8 @@ def dtype_of(feature: Feature) -> tf.DType:
 
 
 class ExampleReader(Reader):
+    must_parse = True
+
     def __init__(
         self,
         shards: list[Shard],

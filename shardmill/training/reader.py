@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from shardmill.training.elements import Columns
 
+_READ_BYTES = 64 << 10
+
 
 @dataclass(frozen=True)
 class Span:
@@ -29,6 +31,7 @@ class Reader(ABC):
     file_rows: list[int]
     row_bytes: int  # On average.
     reads_in_parallel = True
+    must_parse = False  # Whether `parse` has work to do. Its ragged results cannot be rebatched.
 
     @abstractmethod
     def read(self, span: Span) -> tf.data.Dataset:
@@ -58,7 +61,7 @@ def read_blocks(
 
     def between(first: tf.Tensor, last: tf.Tensor, rows: Any) -> tf.data.Dataset:
         return tf.data.FixedLengthRecordDataset(
-            path, rows * row_bytes, header_bytes=first, footer_bytes=file_bytes - last
+            path, rows * row_bytes, first, file_bytes - last, buffer_size=_READ_BYTES
         )
 
     return between(start, middle, short_rows).concatenate(between(middle, end, span.block_rows))

@@ -52,14 +52,19 @@ def paired_views(
         x_seed, view_seed = tf.unstack(tf.random.experimental.stateless_split(batch_seed))
         if training:
             x = _random_crops(images, crop, _drawer(x_seed, tf.shape(images)[0]))
-            tiled = tf.tile(images, [sample_repeats, 1, 1, 1])
+            tiled = tf.concat([images] * sample_repeats, 0)  # Several times as fast as tf.tile.
             draw = _drawer(view_seed, tf.shape(tiled)[0])
             angles = draw(-rotation, rotation) * (math.pi / 180)
             angles = tf.where(draw(0, 1) < rotation_probability, angles, 0.0)
             gx = _rotated_crops(tiled, angles, view_crops, size, draw)
-            gx = _relit(gx, draw(-brightness, brightness), draw(*contrast))
+            # TensorFlow's CPU kernels are slow along a last axis of 3, so channels go first here.
+            planes = tf.transpose(gx, [3, 0, 1, 2])
+            planes = _relit(planes, draw(-brightness, brightness), draw(*contrast))
             if images.shape[-1] == 3:
-                gx = _recoloured(gx, draw(*saturation), draw(-hue, hue))
+                hsv = _shifted_hsv(planes, draw(*saturation), draw(-hue, hue))
+                gx = tf.image.hsv_to_rgb(tf.transpose(hsv, [1, 2, 3, 0]))
+            else:
+                gx = tf.transpose(planes, [1, 2, 3, 0])
         else:
             top, left = tf.unstack((tf.shape(images)[1:3] - crop) // 2)
             x = images[:, top : top + crop, left : left + crop]
@@ -139,15 +144,18 @@ def _rotated_crops(
     )
 
 
-def _relit(images: tf.Tensor, brightness: tf.Tensor, contrast: tf.Tensor) -> tf.Tensor:
-    mean = tf.reduce_mean(images, axis=[1, 2], keepdims=True)
-    gain = contrast[:, None, None, None]
-    shift = mean * (1 - gain) + brightness[:, None, None, None]
-    return tf.clip_by_value(images * gain + shift, 0.0, 1.0)
+def _relit(planes: tf.Tensor, brightness: tf.Tensor, contrast: tf.Tensor) -> tf.Tensor:
+    mean = tf.reduce_mean(planes, axis=[2, 3], keepdims=True)
+    gain = contrast[:, None, None]
+    return tf.clip_by_value(planes * gain + (mean * (1 - gain) + brightness[:, None, None]), 0, 1)
 
 
-def _recoloured(images: tf.Tensor, saturation: tf.Tensor, hue: tf.Tensor) -> tf.Tensor:
-    hues, saturations, values = tf.unstack(tf.image.rgb_to_hsv(images), axis=-1)
-    hues += hue[:, None, None]
-    saturations = tf.clip_by_value(saturations * saturation[:, None, None], 0.0, 1.0)
-    return tf.image.hsv_to_rgb(tf.stack([hues - tf.floor(hues), saturations, values], axis=-1))
+def _shifted_hsv(planes: tf.Tensor, saturation: tf.Tensor, hue: tf.Tensor) -> tf.Tensor:
+    red, green, blue = tf.unstack(planes)
+    value = tf.maximum(tf.maximum(red, green), blue)
+    chroma = value - tf.minimum(tf.minimum(red, green), blue)
+    not_red = tf.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    turn = tf.math.divide_no_nan(tf.where(value == red, green - blue, not_red), 6 * chroma)
+    turn += hue[:, None, None]
+    strength = tf.math.divide_no_nan(chroma, value) * saturation[:, None, None]
+    return tf.stack([turn - tf.floor(turn), tf.clip_by_value(strength, 0, 1), value])

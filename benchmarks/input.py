@@ -1,0 +1,190 @@
+"""Training input beside the tf.data pipelines that people write by hand.
+
+    python -m benchmarks.input [--quick]
+
+Rates are those of a Python loop over warm files. Contenders take turns, and the median counts.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import time
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import shardmill
+from benchmarks import input_peers, workloads
+from benchmarks.measure import WORK
+from benchmarks.tables import print_table
+from shardmill import training
+from shardmill.io.manifest import Manifest
+
+BATCH = 1024
+ROW_TOKENS = 512
+FOLDER = WORK / "input"
+
+
+def run_job(spec):
+    shutil.rmtree(spec["output"]["path"], ignore_errors=True)
+    shardmill.run(spec)
+    return spec["output"]["path"]
+
+
+def write_dense(rows):
+    workloads.write_inputs("dense", FOLDER / "dense", rows)
+    return run_job(workloads.spec("dense", FOLDER / "dense"))
+
+
+def write_sequences(rows):
+    """Token lists with the long-tailed lengths of text: a median of 40, and 512 at most."""
+    rng = np.random.default_rng(0)
+    raw = FOLDER / "sequences" / "raw.tfrecord"
+    raw.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(raw)) as writer:
+        for length in np.clip(rng.lognormal(np.log(40), 0.9, rows), 1, ROW_TOKENS).astype(int):
+            example = tf.train.Example()
+            feature = example.features.feature
+            feature["tokens"].int64_list.value.extend(rng.integers(1, 30_000, length).tolist())
+            feature["label"].int64_list.value.append(length % 2)
+            writer.write(example.SerializeToString())
+    output = {"path": str(raw.parent / "out"), "shards": workloads.SHARDS}
+    return run_job({"source": {"files": {"train": str(raw)}}, "output": output})
+
+
+def median_seconds(datasets, repeats):
+    """The time of one pass over each dataset, after one pass to warm up."""
+    seconds = {name: [] for name in datasets}
+    for _ in range(repeats + 1):
+        for name, dataset in datasets.items():
+            start = time.perf_counter()
+            for _ in dataset:
+                pass
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(runs[1:]) for name, runs in seconds.items()}
+
+
+def print_rates(title, unit, count, datasets, repeats, targets=None):
+    """The first dataset is the baseline."""
+    seconds = median_seconds(datasets, repeats)
+    baseline = next(iter(seconds.values()))
+    rows = []
+    for name, taken in seconds.items():
+        ratio = f"{baseline / taken:.2f}x"
+        if target := (targets or {}).get(name):
+            ratio += f" (target {target:g}x, {'met' if baseline / taken >= target else 'MISSED'})"
+        rows.append([name, f"{count / taken:,.0f}", ratio])
+    print_table(f"{title}, {count:,} {unit}", ["Pipeline", f"{unit}/s", "Ratio"], rows)
+
+
+def readers(path, features):
+    return {
+        "by hand, not shuffled": input_peers.parsed(path, features, BATCH),
+        "by hand, shuffled": input_peers.parsed(path, features, BATCH, shuffle=True),
+        "load, shuffled": shardmill.load(path, "train", batch_size=BATCH),
+    }
+
+
+def check_agreement(path, by_hand):
+    ours = next(iter(shardmill.load(path, "train", batch_size=BATCH, shuffle=False)))
+    for name, values in next(iter(by_hand)).items():
+        assert tf.reduce_all(values == ours[name]), f"the readers disagree on {name}"
+
+
+def compare_readers(title, path, datasets, target, repeats):
+    check_agreement(path, datasets["by hand, not shuffled"])
+    rows = Manifest.read(path).rows.written["train"]
+    print_rates(title, "rows", rows, datasets, repeats, {"load, shuffled": target})
+
+
+def compare_padding(path, count):
+    records = shardmill.load(path, "train").take(count)
+    limits = [16, 32, 64, 128, 256]
+    batches = {
+        f"padded to {ROW_TOKENS}": training.padded_batches(64, lengths={"tokens": ROW_TOKENS}),
+        "padded to the longest": training.padded_batches(64),
+        "bucketed": training.bucket_by_length("tokens", limits, [256, 128, 64, 32, 16, 8]),
+        "packed": lambda rows: rows.apply(training.pack({"tokens": ROW_TOKENS})).batch(8),
+    }
+    rows = []
+    for name, step in batches.items():
+        dataset, start = records.apply(step), time.perf_counter()
+        tokens = [batch["tokens"] for batch in dataset.as_numpy_iterator()]
+        rate = count / (time.perf_counter() - start)
+        padding = 1 - sum(map(np.count_nonzero, tokens)) / sum(map(np.size, tokens))
+        rows.append([name, f"{padding:.1%}", f"{rate:,.0f}"])
+    print_table(f"Padding, {count:,} sequences", ["Batches", "Padding share", "sequences/s"], rows)
+
+
+def compare_views(count, repeats):
+    for channels in (1, 3):
+        images = np.random.default_rng(0).integers(0, 256, (count, 28, 28, channels), np.uint8)
+        data = tf.data.Dataset.from_tensor_slices({"image": images, "label": np.arange(count)})
+        datasets = {
+            "a map for each image": input_peers.views_by_image(data, 256),
+            "paired_views": data.apply(training.paired_views(batch_size=256)),
+        }
+        print_rates(f"Five views of 28x28x{channels}", "images", count, datasets, repeats)
+
+
+def compare_waiting(datasets, steps):
+    """How long a step of a small autoencoder waits for its batch."""
+    layers = [keras.layers.Dense(width, "relu") for width in (64, 16, workloads.DENSE_WIDTH)]
+    model = keras.Sequential([keras.Input([workloads.DENSE_WIDTH]), *layers])
+    optimizer = keras.optimizers.Adam()
+
+    @tf.function(input_signature=[tf.TensorSpec([None, workloads.DENSE_WIDTH])])
+    def train_step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(model(x) - x))
+        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+        return loss
+
+    rows = []
+    for name, dataset in datasets.items():
+        batches, times = iter(dataset), []
+        for _ in range(20 + steps):
+            start = time.perf_counter()
+            x = next(batches)["x"]
+            fed = time.perf_counter()
+            float(train_step(x))  # Reading the loss waits for the device.
+            times.append((fed - start, time.perf_counter() - start))
+        waiting, whole = np.mean(times[20:], axis=0)
+        rows.append([name, f"{whole * 1000:.2f}", f"{waiting / whole:.0%}"])
+    gpus = tf.config.list_physical_devices("GPU")
+    details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
+    device = details.get("device_name", "GPU" if gpus else f"CPU, {os.cpu_count()} cores")
+    print_table(f"Training on {device}", ["Pipeline", "ms/step", "Waiting for input"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="a tenth of the data, for tuning")
+    scale, repeats = (1, 1) if parser.parse_args().quick else (10, 5)
+
+    dense, sequences = write_dense(100_000 * scale), write_sequences(20_000 * scale)
+    os.sync()
+    fixed = {"x": tf.io.FixedLenFeature([workloads.DENSE_WIDTH], tf.float32)}
+    checked = shardmill.load(dense, "train", batch_size=BATCH, verify_checksums=True)
+    datasets = readers(dense, fixed) | {"load, shuffled, verify_checksums": checked}
+    compare_readers("Dense", dense, datasets, 8, repeats)
+    ragged = {
+        "tokens": tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64),
+        "label": tf.io.FixedLenFeature((), tf.int64),
+    }
+    compare_readers("Variable length", sequences, readers(sequences, ragged), 0.95, repeats)
+    compare_padding(sequences, 2_000 * scale)
+    compare_views(256 * scale, min(repeats, 3))
+    endless = {
+        "by hand, shuffled": input_peers.parsed(dense, fixed, BATCH, shuffle=True).repeat(),
+        "load, shuffled": shardmill.load(
+            dense, "train", batch_size=BATCH, epochs=None, prefetch="device"
+        ),
+    }
+    compare_waiting(endless, 100 * scale)
+
+
+if __name__ == "__main__":
+    main()
