@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from shardmill.errors import DataError
+from shardmill.schema import ColumnType
+
+DECLARE = "if that is right, declare it under source.schema"
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,23 @@ class BadRecord:
 
 Reject = Callable[[BadRecord], None]
 
+# Row -> (cause, detail), for the rows of a batch that are left out.
+Faults = dict[int, tuple[str, str]]
+
 
 def fail(record: BadRecord) -> None:
     """The `Reject` that stops the run."""
     raise DataError(str(record))
+
+
+def ignore(record: BadRecord) -> None:
+    """The `Reject` for sampling and cutting: reading the record will report it."""
+
+
+def misfit(name: str, kind: ColumnType, finding: str) -> str:
+    """The detail for a value that does not fit its column."""
+    return f"{name!r} {finding}, but its type is {kind}; {DECLARE}"
+
+
+def unknown_column(name: str) -> tuple[str, str]:
+    return "unknown feature", f"{name!r} is not in the schema; {DECLARE}"

@@ -1,23 +1,23 @@
-"""Serialized `tf.train.Example`s to columns: schema inference, and decoding against a schema."""
+"""Serialized Examples and SequenceExamples to columns: schema inference, and decoding."""
 
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from shardmill.columns import Column, Texts, splits_of
+from shardmill.columns import Column, Texts
 from shardmill.errors import DataError
+from shardmill.io.bad_records import Faults, misfit, unknown_column
 from shardmill.io.example_parser import Cells, ExampleParser
+from shardmill.io.feature_lists import FeatureList, find_feature_lists
+from shardmill.io.shaping import shape_rows, wrong_lengths
 from shardmill.io.wire import BYTES_LIST, FLOAT_LIST, INT64_LIST, NO_LIST
 from shardmill.kernels.compiler import Bytes, Flags, Ints
 from shardmill.schema import FLOATS, MAX_COLUMNS, UNKNOWN, ColumnType, Schema
 
-# Row -> (cause, detail), for the records that were left out.
-Faults = dict[int, tuple[str, str]]
-
 _DTYPES = {BYTES_LIST: "bytes", FLOAT_LIST: "float32", INT64_LIST: "int64"}
 _MAX_CELLS = 1 << 22
-_DECLARE = "if that is right, declare it under source.schema"
+_CELL_PARTS = ("kinds", "counts", "spans")
 
 
 def max_records(columns: int) -> int:
@@ -28,29 +28,37 @@ def max_records(columns: int) -> int:
 def infer_schema(data: Bytes, starts: Ints, stops: Ints) -> Schema:
     """The types that these records show. Unsound records are left for decoding to report."""
     found = ExampleParser([], []).locate(data, starts, stops, strangers=True)
-    names = sorted(found.strangers)
+    malformed = np.union1d(found.malformed, find_feature_lists(data, starts, stops)[1])
+    names = sorted(
+        name for name, rows in found.strangers.items() if not np.isin(rows, malformed).all()
+    )
     if len(names) > MAX_COLUMNS:
         raise DataError(f"its records have {len(names)} features, and the limit is {MAX_COLUMNS}")
-    sound = np.delete(np.arange(len(starts)), found.malformed)[: max_records(len(names))]
-    parser = ExampleParser(names, [])
-    cells = parser.locate(data, starts[sound], stops[sound], strangers=False).cells
-    in_sound = (
-        name for name in names if np.isin(found.strangers[name], found.malformed).mean() < 1
-    )
-    return {name: infer_type(cells[name]) for name in (in_sound if len(found.malformed) else names)}
+    sound = np.delete(np.arange(len(starts)), malformed)[: max_records(len(names))]
+    records = data, starts[sound], stops[sound]
+    cells = ExampleParser(names, []).locate(*records, strangers=False).cells
+    schema = {name: _feature_type(cells[name]) for name in names}
+    for name, sequence in sorted(find_feature_lists(*records)[0].items()):
+        width = int(np.bincount(sequence.steps.counts, minlength=1).argmax())
+        shape = (None, width) if width > 1 else (None,) if width else UNKNOWN.shape
+        schema[name] = ColumnType(_dtype(sequence.steps), shape)
+    return schema
 
 
-def infer_type(cells: Cells) -> ColumnType:
-    filled = cells[cells.counts > 0]
-    if not len(filled.counts):
-        kind = int(cells.kinds.max(initial=NO_LIST))
-        return ColumnType(_DTYPES.get(kind, "bytes"), UNKNOWN.shape)
-    kind = int(np.bincount(filled.kinds).argmax())
-    longest = int(filled.counts.max())
-    if longest == 1:
-        return ColumnType(_DTYPES[kind])  # Writers mark a missing scalar with an empty list, too.
-    fixed = (cells.counts[cells.kinds == kind] == longest).all()
-    return ColumnType(_DTYPES[kind], (longest if fixed else None,))
+def _dtype(cells: Cells) -> str:
+    filled = cells.counts > 0
+    votes = np.bincount(cells.kinds[filled] if filled.any() else cells.kinds, minlength=4)
+    votes[NO_LIST] = 0
+    dtype = _DTYPES.get(int(votes.argmax()), "bytes")
+    return "float64" if dtype != "bytes" and votes[FLOAT_LIST] and votes[INT64_LIST] else dtype
+
+
+def _feature_type(cells: Cells) -> ColumnType:
+    longest = int(cells.counts.max(initial=0))
+    if longest <= 1:  # Writers mark a missing scalar with an empty list, too.
+        return ColumnType(_dtype(cells), () if longest else UNKNOWN.shape)
+    fixed = (cells.counts[cells.kinds != NO_LIST] == longest).all()
+    return ColumnType(_dtype(cells), (longest if fixed else None,))
 
 
 class ExampleDecoder:
@@ -67,44 +75,79 @@ class ExampleDecoder:
         strict: bool = False,
         raw: Collection[str] = (),
     ) -> None:
-        self._columns, self._strict, self._raw = columns, strict, raw
+        self._columns, self._known, self._strict, self._raw = columns, known, strict, raw
         self._parser = ExampleParser(list(columns), [name for name in known if name not in columns])
 
     def decode(self, data: Bytes, starts: Ints, stops: Ints) -> tuple[dict[str, Column], Faults]:
         """The columns of the sound records, and what is wrong with the others."""
         found = self._parser.locate(data, starts, stops, strangers=self._strict)
+        lists, malformed = find_feature_lists(data, starts, stops)
         faults: Faults = dict.fromkeys(
-            found.malformed.tolist(), ("malformed record", "it is not a tf.train.Example")
+            [*found.malformed.tolist(), *malformed.tolist()],
+            ("malformed record", "it is not a tf.train.Example or SequenceExample"),
         )
-        for name, rows in found.strangers.items():
+        strangers = list(found.strangers.items())
+        for name, sequence in lists.items():
+            if self._strict and name not in self._columns and name not in self._known:
+                strangers.append((name, sequence.rows))
+        for name, rows in strangers:
             for row in rows.tolist():
-                detail = f"{name!r} is not in the schema; {_DECLARE}"
-                faults.setdefault(row, ("unknown feature", detail))
+                faults.setdefault(row, unknown_column(name))
         while True:  # Values can be judged only once they are read, so a fault means reading again.
             rows = np.delete(np.arange(len(starts)), list(faults))
             built = {}
             for name, kind in self._columns.items():
-                builder = _Builder(name, kind, rows, faults)
+                builder = _Builder(name, kind, name in self._raw, faults)
                 cells = found.cells[name] if len(rows) == len(starts) else found.cells[name][rows]
-                built[name] = builder.from_raw(cells) if name in self._raw else builder.build(cells)
+                if name in lists:
+                    column = builder.from_steps(cells, rows, lists[name])
+                else:
+                    column = builder.from_cells(cells, rows)
+                if column is not None:
+                    built[name] = column
             if len(rows) + len(faults) == len(starts):
-                return {
-                    name: column for name, column in built.items() if column is not None
-                }, faults
+                return built, faults
 
 
 class _Builder:
     """Makes one column, or records why some rows do not fit it and gives None."""
 
-    def __init__(self, name: str, kind: ColumnType, rows: Ints, faults: Faults) -> None:
-        self._name, self._type, self._rows, self._faults = name, kind, rows, faults
+    def __init__(self, name: str, kind: ColumnType, is_raw: bool, faults: Faults) -> None:
+        self._name, self._type, self._faults = name, kind, faults
+        self._read = self._read_raw if is_raw else self._read_lists
 
-    def build(self, cells: Cells) -> Column | None:
+    def from_cells(self, cells: Cells, rows: Ints) -> Column | None:
+        if (read := self._read(cells, rows)) is None:
+            return None
+        return self._shape(*read, cells.kinds != NO_LIST, rows)
+
+    def from_steps(self, context: Cells, rows: Ints, sequence: FeatureList) -> Column | None:
+        """A row's value is its feature list's steps, or else the context's feature of that name."""
+        in_lists, in_context = np.isin(rows, sequence.rows), context.kinds != NO_LIST
+        for row in rows[in_lists & in_context].tolist():
+            detail = f"{self._name!r} is both in the context and a feature list"
+            self._faults.setdefault(row, ("malformed record", detail))
+        kept = np.isin(sequence.owners, rows)
+        steps, plain = sequence.steps[kept], context[in_context]
+        owners = np.r_[sequence.owners[kept], rows[in_context]]
+        order = np.argsort(owners, kind="stable")
+        parts = (np.r_[getattr(steps, part), getattr(plain, part)] for part in _CELL_PARTS)
+        owners, is_step = owners[order], order < len(steps.counts)
+        if (read := self._read(Cells(context.data, *parts)[order], owners)) is None:
+            return None
+        values, counts = read
+        step_width = np.prod(self._type.shape[1:], dtype=np.int64)
+        self._check(is_step & (counts != step_width), owners, counts, "has a step of {} values")
+        totals = np.bincount(np.searchsorted(rows, owners), counts, len(rows)).astype(np.int64)
+        return self._shape(values, totals, in_lists | in_context, rows)
+
+    def _read_lists(self, cells: Cells, owners: Ints) -> tuple[Any, Ints] | None:
         dtype = self._type.dtype
         kind = BYTES_LIST if dtype == "bytes" else FLOAT_LIST if dtype in FLOATS else INT64_LIST
         foreign = (cells.kinds != kind) & (cells.counts > 0)
         promoted = dtype == "float64" and foreign.any()  # Integers that turn into floats later.
-        if not self._check_kinds(cells, foreign & ~(promoted & (cells.kinds == INT64_LIST))):
+        wrong = foreign & (cells.kinds != INT64_LIST) if promoted else foreign
+        if not self._check_kinds(wrong, cells, owners):
             return None
         values: Any = cells.values(kind)
         if promoted:
@@ -113,16 +156,16 @@ class _Builder:
             values[is_integer], values[~is_integer] = cells.values(INT64_LIST), floats
         elif dtype != "bytes" and values.dtype != self._type.numpy:
             stored, values = values, values.astype(self._type.numpy)
-            if kind == INT64_LIST and (values != stored).any():
-                rows = np.repeat(np.arange(len(cells.counts)), cells.counts)[values != stored]
-                for row, value in zip(rows, stored[values != stored], strict=True):
-                    self._fault(row, "wrong type", f"holds {value}")
+            # An int64 list holds a uint64 by its bits.
+            if kind == INT64_LIST and dtype != "uint64" and (values != stored).any():
+                owners = np.repeat(owners, cells.counts)
+                self._check(values != stored, owners, stored, "holds {}", "wrong type")
                 return None
-        return self._shape(values, cells.counts, cells.kinds != NO_LIST, "values")
+        return values, cells.counts
 
-    def from_raw(self, cells: Cells) -> Column | None:
+    def _read_raw(self, cells: Cells, owners: Ints) -> tuple[Any, Ints] | None:
         foreign = (cells.counts > 0) & ((cells.kinds != BYTES_LIST) | (cells.counts > 1))
-        if not self._check_kinds(cells, foreign):
+        if not self._check_kinds(foreign, cells, owners):
             return None
         strings = cells.values(BYTES_LIST)
         assert isinstance(strings, Texts)
@@ -130,39 +173,28 @@ class _Builder:
         sizes = np.zeros(len(cells.counts), np.int64)
         sizes[cells.counts > 0] = np.diff(offsets)
         item = self._type.numpy
-        if not self._check_lengths(sizes, self._type.width * item.itemsize, "bytes"):
+        if not self._check(sizes % item.itemsize != 0, owners, sizes, "holds {} bytes"):
             return None
-        values = data[: offsets[-1]].view(item)
-        return self._shape(values, sizes // item.itemsize, cells.kinds != NO_LIST, "values")
+        return data[: offsets[-1]].view(item), sizes // item.itemsize
 
-    def _shape(self, values: Any, counts: Ints, present: Flags, unit: str) -> Column | None:
-        kind, width = self._type, self._type.width
-        if not self._check_lengths(counts, width, unit):
+    def _shape(self, values: Any, counts: Ints, present: Flags, rows: Ints) -> Column | None:
+        if not self._check(wrong_lengths(self._type, counts), rows, counts, "holds {} values"):
             return None
-        if kind.is_list:
-            splits = splits_of(counts // width)
-            valid = None if present.all() else present
-            return Column(kind.dtype, values.reshape((splits[-1], *kind.item_shape)), valid, splits)
-        if len(values) == len(counts) * width:
-            return Column(kind.dtype, values.reshape((len(counts), *kind.item_shape)))
-        if not len(values):
-            return Column.missing(kind, len(counts))
-        items = values.reshape((len(values) // width, *kind.item_shape))
-        return Column(kind.dtype, items[np.maximum(np.cumsum(counts > 0) - 1, 0)], counts > 0)
+        return shape_rows(self._type, values, counts, present)
 
-    def _check_kinds(self, cells: Cells, wrong: Flags) -> bool:
-        for row in np.flatnonzero(wrong):
-            raw = cells.kinds[row] == BYTES_LIST and self._type.shape
-            hint = " (list it under source.raw if they are packed numbers)" if raw else ""
-            self._fault(row, "wrong type", f"holds {_DTYPES[cells.kinds[row]]} values{hint}")
-        return not wrong.any()
+    def _check_kinds(self, wrong: Flags, cells: Cells, owners: Ints) -> bool:
+        if not wrong.any():
+            return True
+        hint = " (list it under source.raw if they are packed numbers)" if self._type.shape else ""
+        found = np.array(["", f"bytes{hint}", "float32 values", "int64 values"], object)
+        return self._check(wrong, owners, found[cells.kinds], "holds {}", "wrong type")
 
-    def _check_lengths(self, counts: Ints, width: int, unit: str) -> bool:
-        wrong = counts % width != 0 if self._type.is_list else (counts != width) & (counts != 0)
-        for row in np.flatnonzero(wrong):
-            self._fault(row, "wrong length", f"holds {counts[row]} {unit}")
-        return not wrong.any()
-
-    def _fault(self, row: Any, cause: str, finding: str) -> None:
-        detail = f"{self._name!r} {finding}, but its type is {self._type}; {_DECLARE}"
-        self._faults.setdefault(int(self._rows[row]), (cause, detail))
+    def _check(
+        self, wrong: Flags, owners: Ints, found: Any, finding: str, cause: str = "wrong length"
+    ) -> bool:
+        if not wrong.any():
+            return True
+        for row, value in zip(owners[wrong].tolist(), found[wrong], strict=True):
+            detail = misfit(self._name, self._type, finding.format(value))
+            self._faults.setdefault(row, (cause, detail))
+        return False

@@ -36,7 +36,7 @@ def read_header(stream: BinaryIO, path: str) -> Header:
         stream.seek(0)
         major, _ = npy_format.read_magic(stream)
         size = int.from_bytes(stream.read(2 if major == 1 else 4), "little")
-        if major > 3 or size > _MAX_HEADER_BYTES:
+        if not 1 <= major <= 3 or size > _MAX_HEADER_BYTES:
             raise ValueError(f"its header has version {major} and {size} bytes")
         fields = ast.literal_eval(stream.read(size).decode("utf-8" if major == 3 else "latin-1"))
         dtype = npy_format.descr_to_dtype(fields["descr"])
@@ -44,7 +44,7 @@ def read_header(stream: BinaryIO, path: str) -> Header:
         if min(shape) < 0:
             raise ValueError(f"its shape is {shape}")
         header = Header(dtype, shape, fields["fortran_order"] and len(shape) > 1, stream.tell())
-    except (ValueError, SyntaxError, KeyError, TypeError) as error:
+    except (ValueError, SyntaxError, LookupError, TypeError, RecursionError) as error:
         raise DataError(f"{path} is damaged or is not a .npy file: {error}") from None
     if dtype.hasobject:
         raise DataError(

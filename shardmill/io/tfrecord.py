@@ -1,13 +1,13 @@
 """TFRecord framing: length (8 bytes), its checksum (4), the payload, its checksum (4)."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import numpy as np
 
 from shardmill.io.bad_records import BadRecord, Reject
+from shardmill.io.byte_window import GZIP_MAGIC, ByteWindow, inflate, read_into
 from shardmill.io.crc32c import masked_crc
 from shardmill.kernels.compiler import Bytes, Ints, OutBytes, OutInts, inline, kernel
 from shardmill.kernels.memory import load32, load64, store32, store64
@@ -99,7 +99,7 @@ def is_compressed(stream: BinaryIO) -> bool:
     stream.seek(0)
     if len(head) < 2 or _hop(np.frombuffer(head, np.uint8))[0]:
         return False
-    return head[:2] == b"\x1f\x8b" or (head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0)
+    return head[:2] == GZIP_MAGIC or (head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0)
 
 
 def cut(stream: BinaryIO, size: int, piece_bytes: int) -> Iterator[tuple[int, int, int]]:
@@ -108,7 +108,7 @@ def cut(stream: BinaryIO, size: int, piece_bytes: int) -> Iterator[tuple[int, in
     block = np.empty(max(HEADER, min(piece_bytes, 1 << 20)), np.uint8)
     while size - start > piece_bytes * 1.5:
         stream.seek(at)
-        passed, step = _hop(block[: _read_into(stream, block)])
+        passed, step = _hop(block[: read_into(stream, block)])
         at, records = at + step, records + passed
         if step <= 0 or at >= size:
             break  # Damage stays in the last piece, whose reader reports it.
@@ -116,57 +116,6 @@ def cut(stream: BinaryIO, size: int, piece_bytes: int) -> Iterator[tuple[int, in
             yield start, at, first
             start, first = at, records
     yield start, size, first
-
-
-def _read_into(stream: BinaryIO, target: OutBytes) -> int:
-    return cast(int, stream.readinto(target))  # type: ignore[attr-defined]
-
-
-class _Window:
-    """The unread part of a byte range, or of a compressed stream, a block at a time."""
-
-    def __init__(self, stream: BinaryIO, start: int, stop: int, compressed: bool) -> None:
-        stream.seek(start)
-        self._stream, self._left = stream, stop - start
-        self._blocks = _inflate(stream) if compressed else None
-        self.data: Bytes = np.empty(0, np.uint8)
-        self.offset, self.at = start, 0
-        self.damage = ""  # Why a compressed stream ended early.
-
-    def extend(self, size: int) -> bool:
-        """Drop what was read and add about `size` bytes. False at the end."""
-        rest = self.data[self.at :]
-        if self._blocks is None:
-            data = np.empty(len(rest) + min(size, self._left), np.uint8)
-            data[: len(rest)] = rest
-            added = _read_into(self._stream, data[len(rest) :])
-            self._left -= added
-            self.data = data[: len(rest) + added]
-        else:
-            blocks, added = [rest], 0
-            try:
-                while added < size and (block := next(self._blocks, None)) is not None:
-                    blocks.append(np.frombuffer(block, np.uint8))
-                    added += len(block)
-            except zlib.error as error:
-                self.damage = str(error)
-            self.data = np.concatenate(blocks)
-        self.offset, self.at = self.offset + self.at, 0
-        return added > 0
-
-
-def _inflate(stream: BinaryIO) -> Iterator[bytes]:
-    """Every member of a gzip or zlib stream, up to any damage, in blocks of bounded size."""
-    pending = stream.read(1 << 16)
-    while pending:
-        member = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        while not member.eof:
-            block = member.decompress(pending, 1 << 20)
-            if not block and not pending and not member.eof:
-                raise zlib.error("it ends in the middle")
-            yield block
-            pending = member.unused_data if member.eof else member.unconsumed_tail
-            pending = pending or stream.read(1 << 16)
 
 
 def read_frames(
@@ -181,7 +130,8 @@ def read_frames(
     max_records: int = 1 << 16,
 ) -> Iterator[Frames]:
     """The records in a byte range. If `reject` returns, reading goes on at the next sound one."""
-    window = _Window(stream, start, stop, start == 0 and is_compressed(stream))
+    compressed = start == 0 and is_compressed(stream)
+    window = ByteWindow(stream, start, stop, inflate(stream) if compressed else None)
     record = first_record
 
     def give_up(size: int, cause: str, detail: str) -> None:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from importlib import import_module
+from types import ModuleType
 
 from shardmill.errors import SpecError, did_you_mean
 from shardmill.io.sources.format import Format
@@ -11,31 +12,47 @@ from shardmill.io.sources.spec import SourceSpec
 # Name -> (module, class, suffixes). A module is imported only by a job that reads its format.
 FORMATS = {
     "npy": ("npy", "NpyFormat", ("npy",)),
+    "npz": ("npz", "NpzFormat", ("npz",)),
     "tfrecord": ("tfrecord", "TFRecordFormat", ("tfrecord", "tfrecords", "tfrec", "tfr", "record")),
+    "parquet": ("parquet", "ParquetFormat", ("parquet", "parq", "pq")),
+    "csv": ("csv", "CsvFormat", ("csv", "tsv", "tab")),
+    "jsonl": ("jsonl", "JsonLinesFormat", ("jsonl", "ndjson", "json")),
+    "text": ("text", "TextFormat", ("txt", "text")),
+    "images": ("images", "ImageFormat", ("jpg", "jpeg", "png", "gif", "bmp", "webp")),
 }
 
+# Name -> (module, the file that marks its folder). These list TFRecord shards, types and splits.
+CATALOGS = {"dataset": ("dataset", "manifest.json"), "tfds": ("tfds", "dataset_info.json")}
 
-def format_name(path: str) -> str:
-    """By the last known suffix, as in `a.tfrecord-00000-of-00008.gz`. TFRecords often have none."""
+
+def format_name(path: str) -> str | None:
+    """By the last known suffix, as in `a.tfrecord-00000-of-00008.gz`."""
     for suffix in reversed(re.findall(r"\.([a-z0-9]+)", posixpath.basename(path).lower())):
         for name, (_, _, suffixes) in FORMATS.items():
             if suffix in suffixes:
                 return name
-    return "tfrecord"
+    return "csv" if path.lower().endswith(".zip") else None
 
 
 def choose_format(spec: SourceSpec, paths: list[str]) -> Format:
-    examples = {spec.format or format_name(path): path for path in reversed(paths)}
+    # TFRecords often have no suffix, and the sides of a parallel corpus have their language's.
+    default = "text" if spec.arrays else "tfrecord"
+    chosen = "tfrecord" if spec.format in CATALOGS else spec.format
+    examples = {chosen or format_name(path) or default: path for path in reversed(paths)}
     if len(examples) > 1:
         listed = " and ".join(f"{path} ({name})" for name, path in examples.items())
         message = f"the files are of several formats: {listed}; narrow the glob, or set `format`"
         raise SpecError(message, ("source",))
     (name,) = examples
     if name not in FORMATS:
-        message = f"unknown format {name!r}; {did_you_mean(name, FORMATS)}"
+        message = f"unknown format {name!r}; {did_you_mean(name, [*FORMATS, *CATALOGS])}"
         raise SpecError(message, ("source", "format"))
     module, class_name, _ = FORMATS[name]
-    reader = getattr(import_module(f"shardmill.io.sources.{module}"), class_name)
+    reader = getattr(load(module), class_name)
     if spec.arrays and not reader.aligns:
         raise SpecError(f"{name} files cannot be aligned as `arrays`", ("source", "arrays"))
     return reader(spec)
+
+
+def load(module: str) -> ModuleType:
+    return import_module(f"shardmill.io.sources.{module}")

@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.columns import Column
-from shardmill.errors import DataError
+from shardmill.errors import DataError, SpecError, did_you_mean
 from shardmill.io import files
 from shardmill.io.bad_records import Reject, fail
 from shardmill.io.sources.format import Chunk, Format, Input, Piece, Request
 from shardmill.io.sources.listing import list_inputs
-from shardmill.io.sources.registry import choose_format
+from shardmill.io.sources.name_pattern import NamePattern
 from shardmill.io.sources.spec import SourceSpec
 from shardmill.io.sources.unify import conform, unify
+from shardmill.io.sources.windows import WindowPiece, read_windows, window_pieces, windowed_schema
 from shardmill.schema import MAX_COLUMNS, ROW_ID, SPLIT, ColumnType, Schema
 
-_SAMPLED_FILES = 64
+_SAMPLE_BYTES = 64 << 20  # Shared by the sampled files.
 _RECORD_BITS = 40
 
 
@@ -28,62 +29,85 @@ class Source:
 
     format: Format
     schema: Schema
-    origins: dict[str, str]  # Where each column's type was seen.
-    derived: frozenset[str] = frozenset()  # Columns made from a file's name or place.
+    derived: frozenset[str]  # Columns made from a file's name or place.
+    _stored: Schema  # The columns that the format reads, before any windows are cut.
+    _origins: dict[str, str]  # Where each of their types was seen.
 
     @classmethod
     def open(cls, spec: SourceSpec) -> tuple["Source", list[Input]]:
         """List the inputs, and infer the schema from a sample of them."""
-        inputs = list_inputs(spec)
-        reader = choose_format(spec, [file.path for source in inputs for file in source.files])
-        filled = [source for source in inputs if source.size] or inputs
-        picks = np.unique(np.linspace(0, len(filled) - 1, _SAMPLED_FILES).round().astype(int))
-        sample = [filled[pick] for pick in picks]
-        with ThreadPoolExecutor(8) as pool:
-            schemas = dict(zip(map(_name, sample), pool.map(reader.schema, sample), strict=True))
+        reader, inputs = list_inputs(spec)
         declared = {name: ColumnType.parse(text) for name, text in spec.types.items()}
-        source = cls(reader, *unify(schemas, declared))
-        if not source.schema:
-            for piece in (piece for one in sample for piece in source.cut(one, one.size + 1)):
-                list(source.read(piece, [], strict=True))  # Damage is the likelier cause.
-            raise DataError(f"there are no rows in {inputs[0].path} or any other input")
-        if len(source.schema) > MAX_COLUMNS:
-            count = len(source.schema)
+        named: Schema = {}
+        if spec.pattern:
+            paths = [path for source in inputs for path in _named_paths(reader, source)]
+            named = NamePattern(spec.pattern).schema(paths, declared)
+        declared = {name: kind for name, kind in declared.items() if name not in named}
+        stored, origins = _infer(reader, inputs, declared)
+        for name in named.keys() & stored.keys():
+            message = f"{origins[name]} already has a column {name!r}; choose another name"
+            raise SpecError(message, ("source", "pattern"))
+        schema = (windowed_schema(stored, spec.window) if spec.window else stored) | named
+        if len(schema) > MAX_COLUMNS:
+            count = len(schema)
             raise DataError(f"{inputs[0].path} has {count} columns; the limit is {MAX_COLUMNS}")
-        if reserved := source.schema.keys() & {ROW_ID, SPLIT}:
+        if reserved := schema.keys() & {ROW_ID, SPLIT}:
             raise DataError(f"{inputs[0].path}: the column name {reserved.pop()!r} is reserved")
-        return source, inputs
+        return cls(reader, schema, reader.derived.union(named), stored, origins), inputs
 
     def cut(self, source: Input, piece_bytes: int) -> Iterable[Piece]:
         _check_unchanged(source)
-        return self.format.cut(source, piece_bytes)
+        pieces = self.format.cut(source, piece_bytes)
+        return list(window_pieces(list(pieces))) if self.format.spec.window else pieces
 
     def read(
         self, piece: Piece, names: Collection[str], *, strict: bool = False, reject: Reject = fail
     ) -> Iterator[Chunk]:
         """The named columns, each with exactly its type in the schema."""
-        request = Request({name: self.schema[name] for name in names}, self.schema, strict, reject)
+        spec = self.format.spec
+        wanted = {name: self._stored[name] for name in names if name in self._stored}
+        request = Request(wanted, self._stored, strict, reject)
+        if spec.window:
+            assert isinstance(piece, WindowPiece)
+            chunks = read_windows(self._read_rows, piece, request, spec.window)
+        else:
+            chunks = self._read_rows(piece, request)
+        named = {}
+        if spec.pattern and len(wanted) < len(names):
+            paths = _named_paths(self.format, piece.input)
+            named = NamePattern(spec.pattern).columns(paths, self.schema)
         _check_unchanged(piece.input)
         try:
-            for chunk in self.format.read(piece, request):
-                if len(chunk.records):
-                    columns = {name: self._conform(chunk, name, piece.input) for name in names}
-                    yield replace(chunk, columns=columns)
+            for chunk in chunks:
+                owners = chunk.records if self.format.row_is_file else np.zeros_like(chunk.records)
+                columns = {
+                    name: chunk.columns[name] if name in wanted else named[name].take(owners)
+                    for name in names
+                }
+                yield replace(chunk, columns=columns)
         except Exception:
             _check_unchanged(piece.input)  # A file that was changed under us looks damaged.
             raise
         _check_unchanged(piece.input)
 
+    def _read_rows(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        for chunk in self.format.read(piece, request):
+            if len(chunk.records):
+                columns = {
+                    name: self._conform(chunk, name, piece.input) for name in request.columns
+                }
+                yield replace(chunk, columns=columns)
+
     def _conform(self, chunk: Chunk, name: str, source: Input) -> Column:
-        wanted = self.schema[name]
+        wanted = self._stored[name]
         if name not in chunk.columns:
             return Column.missing(wanted, len(chunk.records))
         try:
             return conform(chunk.columns[name], wanted)
         except ValueError as error:
             raise DataError(
-                f"column {name!r} is {wanted} in {self.origins[name]}, but "
-                f"{chunk.columns[name].type} in {_name(source)}, and {error}; "
+                f"column {name!r} is {wanted} in {self._origins[name]}, but "
+                f"{chunk.columns[name].type} in {_name(self.format, source)}, and {error}; "
                 "if one type can hold both, declare it under source.schema"
             ) from None
 
@@ -93,8 +117,32 @@ def row_ids(source: Input, chunk: Chunk) -> NDArray[np.uint64]:
     return chunk.records.astype(np.uint64) | np.uint64(source.ordinal << _RECORD_BITS)
 
 
-def _name(source: Input) -> str:
-    return " + ".join(file.path for file in source.files)
+def _infer(reader: Format, inputs: list[Input], declared: Schema) -> tuple[Schema, dict[str, str]]:
+    filled = [source for source in inputs if source.size]
+    picks = np.linspace(0, len(filled) - 1, min(len(filled), reader.sampled_files))
+    sample = [filled[round(pick)] for pick in picks]
+    with ThreadPoolExecutor(8) as pool:
+        found = pool.map(lambda one: reader.schema(one, _SAMPLE_BYTES // len(sample)), sample)
+        schemas = {_name(reader, one): schema for one, schema in zip(sample, found, strict=True)}
+    seen = {name: None for schema in schemas.values() for name in schema}
+    if not seen:  # Damage is the likelier cause, and reading names it.
+        for piece in (piece for one in sample for piece in reader.cut(one, one.size + 1)):
+            next(reader.read(piece, Request({}, declared, True, fail)), None)
+        if not (sample and declared):
+            raise DataError(f"there are no rows in {inputs[0].path} or any other input")
+    elif reader.has_header and len(sample) == len(filled):
+        for name in declared.keys() - seen.keys():
+            message = f"no input has a column {name!r}; {did_you_mean(name, seen)}"
+            raise SpecError(message, ("source", "schema", name))
+    return unify(schemas, declared)
+
+
+def _named_paths(reader: Format, source: Input) -> list[str]:
+    return [file.path for file in source.files] if reader.row_is_file else [source.path]
+
+
+def _name(reader: Format, source: Input) -> str:
+    return source.path if reader.row_is_file else " + ".join(file.path for file in source.files)
 
 
 def _check_unchanged(source: Input) -> None:

@@ -1,15 +1,19 @@
 """The `source` section of a spec."""
 
+import codecs
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from shardmill.errors import SpecError
 from shardmill.io import files
+from shardmill.io.sources.name_pattern import NamePattern
 from shardmill.schema import ColumnType
 from shardmill.spec_section import OneOrMore, Section
+
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan")
 
 
 def _path_as_text(path: Any) -> Any:
@@ -18,29 +22,86 @@ def _path_as_text(path: Any) -> Any:
 
 def _check_type(text: str) -> str:
     try:
-        return str(ColumnType.parse(text))
+        kind = ColumnType.parse(text)
     except SpecError as error:
         raise ValueError(str(error)) from None
+    if not kind.width:
+        raise ValueError(f"{kind} holds no values")
+    return str(kind)
 
 
+def _check_encoding(name: str) -> str | None:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"unknown encoding {name!r}; try cp1252, latin-1 or utf-16") from None
+    return None if codecs.lookup(name).name in ("utf-8", "utf-8-sig") else name
+
+
+def _check_pattern(text: str) -> str:
+    return NamePattern(text).text
+
+
+def _check_mark(mark: str) -> str:
+    mark = mark.replace("\\t", "\t")  # YAML reads it as a tab only between double quotes.
+    if len(mark.encode()) > 1 or mark in ("\r", "\n", "\0"):
+        raise ValueError("give one ASCII character")
+    return mark
+
+
+Mark = Annotated[str, AfterValidator(_check_mark)]
 PathText = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
 Globs = OneOrMore[PathText]
 Files = dict[str, Globs] | Globs  # By split, for inputs that come already split.
+
+
+class CsvSpec(Section):
+    """Settles what a CSV file leaves ambiguous. Most files need none of it."""
+
+    delimiter: Mark | None = None
+    """The character between fields."""
+    quote: Mark | None = None
+    """The character around a field that holds a delimiter, or "" if quotes are plain text."""
+    header_line: Annotated[int, Field(ge=0)] | None = None
+    """The line with the column names, from 1. With 0, they are column0, column1 and so on."""
+    missing: OneOrMore[str] = Field(list(_MISSING))
+    """The words that mean no value, in any column. An empty field always does."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Once it is set, numbers may group their thousands."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February."""
+
+
+class WindowSpec(Section):
+    """Turns each run of `size` consecutive rows of one file into one row."""
+
+    size: Annotated[int, Field(ge=1)]
+    """The rows in a window."""
+    stride: Annotated[int, Field(ge=1)] | None = None
+    """The rows from one window's start to the next. By default `size`, so none overlap."""
 
 
 class SourceSpec(Section):
     """Where the rows come from."""
 
     files: Files | None = None
-    """A glob or a list of them; for inputs that are already split, one such entry per split."""
+    """A glob, a folder or a list of them; for inputs that are already split, one per split."""
     arrays: dict[str, Files] | None = None
     """Aligned files: one entry like `files` per column, paired in sorted order."""
     format: str | None = None
     """Overrides the format that the suffix names."""
     types: dict[str, Annotated[str, AfterValidator(_check_type)]] = Field({}, alias="schema")
     """Types such as int64, float32[28, 28] or bytes[?]. Other columns are inferred."""
-    raw: OneOrMore[str] = []
+    raw: OneOrMore[str] = Field([])
     """TFRecord features that hold packed little-endian numbers of their declared type."""
+    pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    """Makes columns from the end of each file's path, as in `{subject}_{trial}.npy`."""
+    window: WindowSpec | None = None
+    """Cuts long recordings into windows."""
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    """Of CSV, JSON Lines and text files, if it is not UTF-8."""
+    csv: CsvSpec = Field(default_factory=CsvSpec)
+    """Options for CSV and TSV files."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

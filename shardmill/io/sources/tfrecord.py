@@ -1,6 +1,8 @@
-"""TFRecord files of `tf.train.Example`s: plain, gzip or zlib."""
+"""TFRecord files of Examples or SequenceExamples: plain, gzip or zlib."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -8,29 +10,30 @@ from shardmill.errors import DataError
 from shardmill.io import files, tfrecord
 from shardmill.io.bad_records import BadRecord
 from shardmill.io.example_decoder import ExampleDecoder, infer_schema, max_records
-from shardmill.io.sources.format import Chunk, Format, Input, Piece, Request
+from shardmill.io.sources.format import Chunk, Format, Input, Piece, Request, Stored, sound_rows
 from shardmill.schema import Schema
 
-_SAMPLE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
+_ENOUGH_RECORDS = 1000
 
 
 class TFRecordFormat(Format):
-    def schema(self, source: Input) -> Schema:
-        def keep_looking(record: BadRecord) -> None:
-            if (record.offset or 0) + len(record.content) > _SAMPLE_BYTES:
-                raise _NoSampleError
+    has_header = False
 
-        with files.open_file(source.path) as stream:
-            blocks = tfrecord.read_frames(
-                stream, source.path, keep_looking, stop=source.size, block_bytes=_SAMPLE_BYTES
-            )
-            try:
-                frames = next(blocks, None)
-                return infer_schema(frames.data, frames.starts, frames.stops) if frames else {}
-            except _NoSampleError:
-                return {}
-            except DataError as error:
-                raise DataError(f"{source.path}: {error}") from None
+    def schema(self, source: Input, sample_bytes: int) -> Schema:
+        data, starts, stops, size = [], [], [], 0
+        for frames in _sample(source, sample_bytes):
+            start, stop = frames.starts[0], frames.stops[-1]
+            data.append(frames.data[start:stop])
+            starts.append(frames.starts + (size - start))
+            stops.append(frames.stops + (size - start))
+            size += stop - start
+        try:
+            found = infer_schema(*map(np.concatenate, (data, starts, stops))) if data else {}
+        except DataError as error:
+            raise DataError(f"{source.path}: {error}") from None
+        described = source.stored.types if source.stored else {}
+        return described | {name: kind for name, kind in found.items() if name not in described}
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
         if source.size > piece_bytes:
@@ -41,9 +44,16 @@ class TFRecordFormat(Format):
         return list(super().cut(source, piece_bytes))
 
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
-        path = piece.input.path
+        path, stored = piece.input.path, piece.input.stored or Stored({}, frozenset())
+        types = {
+            name: stored.types[name] if name in stored.types and name not in self.spec.raw else kind
+            for name, kind in request.columns.items()
+        }
         decoder = ExampleDecoder(
-            request.columns, known=request.known, strict=request.strict, raw=self.spec.raw
+            types,
+            known=request.known,
+            strict=request.strict,
+            raw=stored.raw.union(self.spec.raw),
         )
         with files.open_file(path) as stream:
             for frames in tfrecord.read_frames(
@@ -57,10 +67,26 @@ class TFRecordFormat(Format):
                 max_records=max_records(len(request.columns)),
             ):
                 columns, faults = decoder.decode(frames.data, frames.starts, frames.stops)
-                for row in sorted(faults):
-                    request.reject(frames.bad(path, row, *faults[row]))
-                rows = np.delete(np.arange(len(frames.starts)), list(faults))
+                request.reject_rows(faults, partial(frames.bad, path))
+                rows = sound_rows(len(frames.starts), faults)
                 yield Chunk(columns, rows + frames.first_record, frames.offsets[rows])
+
+
+def _sample(source: Input, sample_bytes: int) -> Iterator[tfrecord.Frames]:
+    """The sound records of the first block, and of later ones while there are only a few."""
+
+    def keep_looking(record: BadRecord) -> None:
+        if (record.offset or 0) + len(record.content) > max(sample_bytes, _BLOCK_BYTES):
+            raise _NoSampleError
+
+    with files.open_file(source.path) as stream, suppress(_NoSampleError):
+        for frames in tfrecord.read_frames(
+            stream, source.path, keep_looking, stop=source.size, block_bytes=_BLOCK_BYTES
+        ):
+            yield frames
+            has_enough = frames.first_record + len(frames.starts) >= _ENOUGH_RECORDS
+            if has_enough or frames.data_offset + frames.stops[-1] >= sample_bytes:
+                return
 
 
 class _NoSampleError(Exception):

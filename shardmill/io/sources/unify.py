@@ -4,6 +4,8 @@ import numpy as np
 
 from shardmill.columns import Column
 from shardmill.errors import DataError
+from shardmill.io.shaping import shape_rows, wrong_lengths
+from shardmill.io.text_values import EMPTY, NUMERALS
 from shardmill.schema import FLOATS, INTEGERS, UNKNOWN, ColumnType, Schema
 
 _NUMBERS = (*INTEGERS, *FLOATS)
@@ -13,10 +15,17 @@ def unify(schemas: dict[str, Schema], declared: Schema) -> tuple[Schema, dict[st
     """The schema that holds every file's columns, and the path that each type came from."""
     unified: Schema = {}
     origins: dict[str, str] = {}
+    lists: Schema = {}
+    for schema in schemas.values():  # A list holds lengths that would conflict with each other.
+        for name, kind in schema.items():
+            if kind.is_list:
+                lists.setdefault(name, kind)
     for path, schema in schemas.items():
         for name, kind in schema.items():
+            if name in lists and _fits_shape(kind, lists[name]) and not _is_unknown(kind):
+                kind = ColumnType(kind.dtype, lists[name].shape)
             known = unified.get(name)
-            common = declared.get(name) or (kind if known is None else _common(known, kind))
+            common = declared.get(name) or (kind if known is None else common_type(known, kind))
             if common is None:
                 raise DataError(
                     f"column {name!r} is {known} in {origins[name]}, but {kind} in {path}; "
@@ -24,20 +33,45 @@ def unify(schemas: dict[str, Schema], declared: Schema) -> tuple[Schema, dict[st
                 )
             if common != known:
                 unified[name], origins[name] = common, path
-    for name, kind in unified.items():
-        if kind.shape == UNKNOWN.shape:
+    parents = {name[:at] for name in unified for at, mark in enumerate(name) if mark == "."}
+    for name, kind in list(unified.items()):
+        if name in parents and _is_unknown(kind):  # Where it is not null, it is an object.
+            del unified[name]
+        elif kind.shape == UNKNOWN.shape:
             unified[name] = ColumnType(kind.dtype, (None,))
+        elif kind in (EMPTY, NUMERALS):
+            unified[name] = ColumnType("bytes")
+    _check_spelling(schemas, origins)
     return unified | declared, origins | dict.fromkeys(declared, "source.schema")
 
 
-def _common(left: ColumnType, right: ColumnType) -> ColumnType | None:
-    if UNKNOWN.shape in (left.shape, right.shape):
-        return right if left.shape == UNKNOWN.shape else left
+def _check_spelling(schemas: dict[str, Schema], origins: dict[str, str]) -> None:
+    """`ID` in one file and `id` in another would be two columns, each half missing."""
+    spellings: dict[str, str] = {}
+    for name in origins:
+        other = spellings.setdefault(name.casefold(), name)
+        if other != name and not any({name, other} <= one.keys() for one in schemas.values()):
+            raise DataError(
+                f"{origins[other]} has the column {other!r}, but {origins[name]} spells it {name!r}"
+            )
+
+
+def _is_unknown(kind: ColumnType) -> bool:
+    return kind == EMPTY or kind.shape == UNKNOWN.shape
+
+
+def common_type(left: ColumnType, right: ColumnType) -> ColumnType | None:
+    if _is_unknown(left) or _is_unknown(right):
+        return right if _is_unknown(left) and right != EMPTY else left
+    if NUMERALS in (left, right):
+        return NUMERALS
     dtype = left.dtype
     if left.dtype != right.dtype:
         if left.dtype not in _NUMBERS or right.dtype not in _NUMBERS:
             return None
         dtype = np.promote_types(left.dtype, right.dtype).name
+        if left.dtype in INTEGERS and right.dtype in INTEGERS and dtype in FLOATS:
+            dtype = "uint64"  # As floats, large ids would collide.
     for kind, other in ((left, right), (right, left)):
         if _fits_shape(other, kind):
             return ColumnType(dtype, kind.shape)
@@ -77,19 +111,13 @@ def _reshape(column: Column, wanted: ColumnType) -> Column:
     found = column.type
     if found.shape == wanted.shape:
         return column
-    if found.is_list and not wanted.is_list:
-        sizes = np.diff(column.splits) * found.width
-        valid = sizes > 0
-        if (sizes[valid] != wanted.width).any():
-            raise ValueError(f"a row has {sizes[valid & (sizes != wanted.width)][0]} values")
-        if not valid.any():
-            return Column.missing(wanted, len(column))
-        items = column.values.reshape((int(valid.sum()), *wanted.item_shape))
-        rows = np.maximum(np.cumsum(valid) - 1, 0)
-        return Column(column.dtype, items[rows], None if valid.all() else valid)
-    if found.is_list or not _fits_shape(found, wanted):
+    if not found.is_list and not _fits_shape(found, wanted):
         raise ValueError("the shapes do not match")
-    length = found.width // wanted.width
     present = np.ones(len(column), bool) if column.valid is None else column.valid
-    items = column.values[present].reshape((int(present.sum()) * length, *wanted.item_shape))
-    return Column(column.dtype, items, column.valid, np.r_[0, np.cumsum(present)] * length)
+    if found.is_list:
+        values, counts = column.values, np.diff(column.splits) * found.width
+    else:
+        values, counts = column.values[present], present * found.width
+    if (wrong := wrong_lengths(wanted, counts)).any():
+        raise ValueError(f"a row has {counts[wrong][0]} values")
+    return shape_rows(ColumnType(column.dtype, wanted.shape), values.reshape(-1), counts, present)
