@@ -14,13 +14,13 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _check_split_name(name: str) -> str:
+def check_split_name(name: str) -> str:
     if not re.fullmatch(r"[^\W_][\w-]{0,63}", name) or name in ("fitted", "quarantine"):
         raise ValueError(f"{name!r} cannot name a split, which is a folder; use letters and digits")
     return name
 
 
-SplitName = Annotated[str, AfterValidator(_check_split_name)]
+SplitName = Annotated[str, AfterValidator(check_split_name)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 # A list that may be written as its one item.

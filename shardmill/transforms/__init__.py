@@ -1,1 +1,1 @@
-"""Expressions, statistics and splits, over columns. Nothing here imports Beam."""
+"""Expressions, statistics and splits, over columns."""

@@ -66,8 +66,9 @@ class _Compiler:
         artifacts = {
             name: self._artifact(text, ("artifacts", name)) for name, text in spec.artifacts.items()
         }
+        open_ended = getattr(spec, "preprocessing_fn", None)  # Its features are not known yet.
         for place, name in enumerate(spec.labels):
-            if name not in features | weights:
+            if name not in features | weights and not open_ended:
                 raise SpecError(
                     f"no feature {name!r}; {did_you_mean(name, features)}", ("labels", place)
                 )

@@ -1,0 +1,98 @@
+"""The job as a Beam graph.
+
+It is one chain. Each phase starts from tasks, which are a few (file, range) descriptors, and reads
+bulk data and statistics where they are needed. So memory stays flat on the local runner, and there
+are no tagged outputs, which Dask gets wrong, or side inputs, which it computes again for each
+task. The stages depend on the number of phases, never on the number of columns.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from shardmill.etl import steps
+from shardmill.etl.job import Job, Task
+from shardmill.etl.monitor import monitor_of
+from shardmill.etl.sink import Visit, WriteShards
+from shardmill.etl.stages import Gather, Spread
+from shardmill.io.sources.format import Input
+from shardmill.transforms.combine import MergeSummaries
+
+_CUT_GROUPS = 1024
+
+
+def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: str) -> None:
+    """Add the job to a pipeline. `start` holds one element, of any value."""
+    groups = [inputs[first::_CUT_GROUPS] for first in range(min(len(inputs), _CUT_GROUPS))]
+    ready = (
+        start
+        | "Inputs" >> Spread(lambda _: groups)
+        | "Cut" >> beam.Map(partial(steps.cut, job))
+        | "Tasks" >> Gather(lambda cuts: job.save_tasks(steps.make_tasks(job, cuts)))
+    )
+    for phase in range(len(job.plan.phases)):
+        ready = ready | f"Fit {phase + 1}" >> _Fit(job, phase)
+    if job.plan.preprocessor and not job.plan.earlier_fit:
+        ready = ready | "Analyze" >> _FitPreprocessor(job)
+
+    def scan(label: str, after: beam.PCollection | None, visit: Visit) -> beam.PCollection:
+        return (
+            (ready if after is None else after)
+            | f"{label} tasks" >> Spread(partial(_begin, job, "apply"))
+            | label
+            >> beam.FlatMapTuple(
+                lambda task, context: visit(partial(steps.pack, job, task), context)
+            )
+        )
+
+    files = [file for one in inputs for file in one.files]
+    _ = (
+        ready
+        | WriteShards(job.sink, scan, partial(steps.check, job))
+        | "Commit" >> beam.Map(partial(steps.commit, job, files, fingerprint))
+    )
+
+
+def _begin(job: Job, stage: str, ready: Any) -> Iterator[tuple[Task, Any]]:
+    tasks = job.load_tasks()
+    monitor_of(job.run).begin(stage, sum(task.size for task in tasks))
+    return ((task, ready) for task in tasks)
+
+
+class _Fit(beam.PTransform):
+    def __init__(self, job: Job, phase: int) -> None:
+        super().__init__()
+        self._job, self._phase = job, phase
+
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        job, phase = self._job, self._phase
+        return (
+            ready
+            | Spread(partial(_begin, job, f"fit {phase + 1}"))
+            | "Summarise" >> beam.FlatMapTuple(lambda task, _: steps.summarise(job, phase, task))
+            | "CombinePerKey" >> beam.CombinePerKey(MergeSummaries())
+            | "Save" >> Gather(partial(steps.save_statistics, job, phase))
+        )
+
+
+class _FitPreprocessor(beam.PTransform):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        job = self._job
+        assert job.plan.preprocessor
+        train = (
+            ready
+            | Spread(partial(_begin, job, "analyze"))
+            | "Read train" >> beam.FlatMapTuple(lambda task, _: steps.train_batches(job, task))
+        )
+        saved = job.plan.preprocessor.fit(train, job.fitted_folder) | beam.Map(lambda _: None)
+        return (saved, ready) | beam.Flatten() | Gather(_nothing)
+
+
+def _nothing(_: Iterable[Any]) -> None:
+    return None

@@ -1,0 +1,121 @@
+"""A task's rows, filtered and split: from the source, or from what an earlier phase kept of them."""
+
+import os
+import pickle
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns import to_batch
+from shardmill.etl.job import Job, Task
+from shardmill.etl.monitor import monitor_of
+from shardmill.etl.plan import Plan
+from shardmill.etl.quarantine import Quarantine
+from shardmill.io import files
+from shardmill.io.bad_records import BadRecord, Reject, fail
+from shardmill.io.sink.tally import Tally
+from shardmill.io.sources.format import Chunk, Input, Piece
+from shardmill.io.sources.source import row_ids
+from shardmill.rows import TRAIN, RowError, Rows
+
+_RECORD_BITS = 40
+
+
+def read_task(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[Rows]:
+    """The named columns. What is read, filtered and rejected is counted in `tally`."""
+    plan, monitor = job.plan, monitor_of(job.run)
+    passes_again = plan.phases or plan.preprocessor
+    if job.sink.scratch and passes_again and plan.source.format.is_costly:
+        batches = _read_kept(
+            job, task, os.path.join(job.sink.scratch, f"{task.number}.arrow"), tally
+        )
+    else:
+        batches = _read_source(job, task, names, tally)
+    for rows in batches:
+        monitor.advance(rows=len(rows))
+        yield rows.select(names)
+    monitor.advance(done=task.size)
+
+
+def read_piece(
+    plan: Plan, piece: Piece, names: Iterable[str], tally: Tally, reject: Reject = fail
+) -> Iterator[Rows]:
+    program, names = plan.program, list(names)
+    wanted = dict.fromkeys([*program.selection_columns, *names])
+    split = 0 if program.splitter else plan.split_names.index(piece.input.split or TRAIN)
+    for chunk in plan.source.read(piece, wanted, strict=program.uses_whole_rows, reject=reject):
+        ids = row_ids(piece.input, chunk)
+        rows = Rows(chunk.columns, ids, np.full(len(ids), split), plan.split_names)
+        while True:
+            dropped = Counter[str]()
+            try:
+                kept = program.split(program.filter(rows, program.filters, {}, dropped))
+                kept = program.filter(kept, program.split_filters, {}, dropped)
+                break
+            except RowError as error:
+                for row in np.flatnonzero(np.isin(ids, error.rows)):
+                    reject(_bad_row(piece.input, chunk, row, error))
+                rows = rows.keep(~np.isin(rows.ids, error.rows))
+        tally.read += len(rows)
+        tally.filtered.update(dropped)
+        yield kept.select(names)
+
+
+@contextmanager
+def naming_rows(task: Task) -> Iterator[None]:
+    """Turn a `RowError` into one that names file and record."""
+    try:
+        yield
+    except RowError as error:
+        ordinal, record = divmod(int(error.rows[0]), 1 << _RECORD_BITS)
+        path = next(piece.input.path for piece in task.pieces if piece.input.ordinal == ordinal)
+        fail(BadRecord(path, record, None, error.cause, error.detail))
+
+
+def _bad_row(source: Input, chunk: Chunk, row: int, error: RowError) -> BadRecord:
+    offset = None if chunk.offsets is None else int(chunk.offsets[row])
+    values = to_batch({name: one.take(np.array([row])) for name, one in chunk.columns.items()})
+    content = repr(values.to_pylist()[0]).encode()
+    return BadRecord(
+        source.path, int(chunk.records[row]), offset, error.cause, error.detail, content
+    )
+
+
+def _all_columns(plan: Plan) -> list[str]:
+    fitted = [position for phase in plan.phases for position in phase]
+    return list(dict.fromkeys([*plan.program.apply_columns, *plan.program.fit_columns(fitted)]))
+
+
+def _read_source(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[Rows]:
+    plan = job.plan
+    if plan.spec.on_error == "fail":
+        for piece in task.pieces:
+            yield from read_piece(plan, piece, names, tally)
+        return
+    # Every phase must decode the same columns, or it could fit on a record that a later one rejects.
+    with Quarantine(job.sink.destination, task.number, tally) as quarantine:
+        for piece in task.pieces:
+            yield from read_piece(plan, piece, _all_columns(plan), tally, quarantine.add)
+
+
+def _read_kept(job: Job, task: Task, path: str, tally: Tally) -> Iterator[Rows]:
+    """Decode once: the first pass leaves Arrow batches on local disk for the others."""
+    if os.path.exists(path):
+        tally.merge(pickle.loads(files.read_bytes(f"{path}.tally")))
+        with pa.OSFile(path) as stream:
+            yield from map(Rows.from_arrow, pa.ipc.open_stream(stream) if stream.size() else ())
+        return
+    counts, writer = Tally(), None
+    with files.create(path) as stream:
+        for rows in _read_source(job, task, _all_columns(job.plan), counts):
+            batch = rows.to_arrow()
+            writer = writer or pa.ipc.new_stream(stream, batch.schema)
+            writer.write_batch(batch)
+            yield rows
+        if writer:
+            writer.close()
+        files.write_bytes(f"{path}.tally", pickle.dumps(counts))
+    tally.merge(counts)

@@ -1,0 +1,175 @@
+"""The shuffle and the shard writers, as Beam steps."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Protocol
+
+import apache_beam as beam
+
+from shardmill.etl.monitor import monitor_of
+from shardmill.etl.stages import Gather, Spread
+from shardmill.io.commit import Destination
+from shardmill.io.manifest import Shard
+from shardmill.io.sink.blocks import Block, sort_buffers
+from shardmill.io.sink.runs import Run, read_range
+from shardmill.io.sink.shards import ShardTask, plan_shards, write_shards
+from shardmill.io.sink.spec import OutputSpec
+from shardmill.io.sink.tally import Tally
+
+FAN_OUT = 64  # The most parts that a block is cut into in one level of a distributed shuffle.
+MAX_RUNS = 256  # With more spill files than this, a writer first merges its range of them.
+
+Blocks = Iterator[tuple[str, Block]]
+Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]
+
+
+class Scan(Protocol):
+    """Rows that can be visited more than once."""
+
+    def __call__(
+        self, label: str, after: beam.PCollection | None, visit: Visit
+    ) -> beam.PCollection:
+        """Call `visit(pack, context)` for each group of rows, once `after` holds its one element.
+
+        That element is the context. `pack(tally)` counts the rows and gives them as blocks.
+        """
+
+
+@dataclass(frozen=True)
+class Sink:
+    output: OutputSpec
+    destination: Destination
+    scratch: str | None  # A folder on a disk that all workers share. None for Beam's shuffle.
+    levels: int = 1  # Of Beam's shuffle.
+
+
+class WriteShards(beam.PTransform):
+    """Shuffle and write. The result is one element: the tally, and the shards in staging.
+
+    `check` sees the tally before any shard is written.
+    """
+
+    def __init__(self, sink: Sink, scan: Scan, check: Callable[[Tally], Tally]) -> None:
+        super().__init__()
+        self._sink, self._scan, self._check = sink, scan, check
+
+    def expand(self, _: Any) -> beam.PCollection:
+        sink, check = self._sink, self._check
+        tallies = self._scan("Pack", None, lambda pack, _: [_count_and_spill(sink, pack)])
+        tally = tallies | "Total" >> Gather(
+            lambda parts: check(reduce(Tally.merge, parts, Tally()))
+        )
+        written = self._from_spill(tally) if sink.scratch else self._from_shuffle(tally)
+        return written | "Shards" >> Gather(_collect)
+
+    def _from_spill(self, tally: beam.PCollection) -> beam.PCollection:
+        sink = self._sink
+
+        def tasks(total: Tally) -> list[Any]:
+            planned = _plan(sink, total, MAX_RUNS)
+            return [*((task, total.splits[task.split].runs) for task in planned), _slim(total)]
+
+        def write(task: Any) -> Iterable[Any]:
+            return [task] if isinstance(task, Tally) else _write_runs(sink, *task)
+
+        return tally | Spread(tasks) | "Write" >> beam.FlatMap(write)
+
+    def _from_shuffle(self, tally: beam.PCollection) -> beam.PCollection:
+        """Rows are packed a second time, now that it is known which writer each belongs to."""
+        sink = self._sink
+        tasks = tally | "Plan" >> beam.Map(lambda total: _plan(sink, total, FAN_OUT**sink.levels))
+        routed = self._scan(
+            "Route", tasks, lambda pack, all_: _route(pack(Tally()), all_, sink.levels)
+        )
+        for level in range(1, sink.levels):
+            routed = (
+                routed
+                | f"Level {level}" >> beam.GroupByKey()
+                | f"Route {level}" >> beam.FlatMap(_route_further, sink.levels - level)
+            )
+        shards = routed | beam.GroupByKey() | "Write" >> beam.FlatMap(_write_group, sink)
+        return (shards, tally | "Keep" >> beam.Map(_slim)) | beam.Flatten()
+
+
+def _count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:
+    tally = Tally()
+    for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
+        if sink.scratch:
+            tally.split(split).runs.append(Run.write(block, sink.scratch))
+    return tally
+
+
+def _plan(sink: Sink, tally: Tally, max_tasks: int) -> list[ShardTask]:
+    tasks = plan_shards(tally, sink.output, sink.destination.run, max_tasks)
+    monitor_of(sink.destination.run).begin("write", sum(task.rows for task in tasks))
+    return tasks
+
+
+def _slim(tally: Tally) -> Tally:
+    return replace(
+        tally, splits={name: replace(one, runs=[]) for name, one in tally.splits.items()}
+    )
+
+
+def _collect(elements: Iterable[Tally | Shard]) -> tuple[Tally, list[Shard]]:
+    everything = list(elements)
+    (tally,) = (element for element in everything if isinstance(element, Tally))
+    shards = (element for element in everything if isinstance(element, Shard))
+    return tally, sorted(shards, key=lambda shard: shard.path)
+
+
+def _write_runs(sink: Sink, task: ShardTask, runs: list[Run]) -> Iterator[Shard]:
+    keys = task.first_key, task.last_key
+    if len(runs) > MAX_RUNS:
+        return _write_unsorted(
+            sink, task, (part for run in runs for part in read_range([run], *keys))
+        )
+    return _write(sink, task, read_range(runs, *keys))
+
+
+def _write_unsorted(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
+    with tempfile.TemporaryDirectory(prefix="shardmill-", dir=sink.scratch) as folder:
+        ordered = sort_buffers((task.split, block) for block in blocks)
+        runs = [Run.write(block, folder) for _, block in ordered]
+        yield from _write(sink, task, read_range(runs, task.first_key, task.last_key))
+
+
+def _write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
+    monitor = monitor_of(sink.destination.run)
+    with monitor.working():
+        for shard in write_shards(task, blocks, sink.destination.staging):
+            monitor.advance(shard.records, shard.records)
+            yield shard
+
+
+def _route(blocks: Blocks, tasks: list[ShardTask], levels: int) -> Iterator[Any]:
+    """Cut sorted blocks at the key ranges of groups of tasks, and key each part by its group.
+
+    The tasks travel with the parts, since a side input would make Dask compute them again.
+    """
+    size = FAN_OUT ** (levels - 1)
+    for split, block in sort_buffers(blocks):
+        own = [task for task in tasks if task.split == split]
+        for group in (own[start : start + size] for start in range(0, len(own), size)):
+            if len(part := block.between(group[0].first_key, group[-1].last_key)):
+                yield group[0].shards[0][0], (group, part)
+
+
+def _unzip(
+    parts: Iterable[tuple[list[ShardTask], Block]],
+) -> tuple[list[ShardTask], Iterator[Block]]:
+    rest = iter(parts)
+    tasks, first = next(rest)
+    return tasks, (block for source in ([(tasks, first)], rest) for _, block in source)
+
+
+def _route_further(group: tuple[str, Iterable[Any]], levels: int) -> Iterator[Any]:
+    tasks, blocks = _unzip(group[1])
+    return _route(((tasks[0].split, block) for block in blocks), tasks, levels)
+
+
+def _write_group(group: tuple[str, Iterable[Any]], sink: Sink) -> Iterator[Shard]:
+    (task,), blocks = _unzip(group[1])
+    return _write_unsorted(sink, task, blocks)

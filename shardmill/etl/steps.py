@@ -1,0 +1,168 @@
+"""What the workers of a job do in each stage. Nothing here knows of Beam's graph."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from shardmill.columns import to_batch
+from shardmill.errors import DataError
+from shardmill.etl.describe import describe
+from shardmill.etl.job import Job, Task
+from shardmill.etl.monitor import monitor_of
+from shardmill.etl.quarantine import check_share
+from shardmill.etl.reading import naming_rows, read_task
+from shardmill.etl.sink import Blocks
+from shardmill.io import files
+from shardmill.io.files import File
+from shardmill.io.manifest import Shard
+from shardmill.io.packing import feature_of
+from shardmill.io.sink.tally import Tally
+from shardmill.io.sources.format import Input, Piece
+from shardmill.rows import TRAIN, Rows
+from shardmill.transforms.combine import Summary, finish, keyed_summaries
+from shardmill.transforms.fitted import STATE, Fitted
+
+_FILE_COST = 64 << 10  # What opening a file is worth, in bytes read.
+
+
+def cut(job: Job, inputs: list[Input]) -> list[Piece]:
+    with monitor_of(job.run).working():
+        return [piece for one in inputs for piece in job.plan.source.cut(one, job.piece_bytes)]
+
+
+def make_tasks(job: Job, cuts: Iterable[list[Piece]]) -> list[Task]:
+    """At least one task, even if there are no pieces."""
+    pieces = [piece for some in cuts for piece in some]
+    tasks, size = [Task(0, [])], 0
+    for piece in sorted(pieces, key=lambda piece: (piece.input.ordinal, piece.start)):
+        if size and size + piece.size > job.piece_bytes:
+            tasks.append(Task(len(tasks), []))
+            size = 0
+        tasks[-1].pieces.append(piece)
+        size += piece.size + _FILE_COST
+    return tasks
+
+
+def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
+    program, positions, tables = job.plan.program, job.plan.phases[phase], job.tables(phase)
+
+    def summaries() -> Iterator[Any]:
+        if task.number == 0:  # Every analyzer gets a table, even if no row reaches it.
+            yield program.summarise(program.no_rows(), positions, tables)
+        for rows in read_task(job, task, program.fit_columns(positions), Tally()):
+            yield program.summarise(rows, positions, tables)
+
+    with monitor_of(job.run).working(), naming_rows(task):
+        yield from keyed_summaries(
+            {at: program.graph[at].analyzer for at in positions}, summaries()
+        )
+
+
+def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:
+    analyzers = {at: job.plan.program.graph[at].analyzer for at in job.plan.phases[phase]}
+    with monitor_of(job.run).working():
+        job.save_phase(phase, finish(analyzers, buckets))
+
+
+def train_batches(job: Job, task: Task) -> Iterator[pa.RecordBatch]:
+    with monitor_of(job.run).working(), naming_rows(task):
+        for rows in _features(job, task, Tally()):
+            if len(train := rows.keep(rows.in_split(TRAIN))):
+                yield to_batch(_without_weight(job, train.columns))
+
+
+def pack(job: Job, task: Task, tally: Tally) -> Blocks:
+    with monitor_of(job.run).working(), naming_rows(task):
+        batches = (_preprocess(job, rows) for rows in _features(job, task, tally))
+        yield from tally.pack(batches, job.sink.output.seed)
+
+
+def check(job: Job, tally: Tally) -> Tally:
+    """Refuse a run that went wrong, and list every rule, split and feature in the spec's order."""
+    plan, program = job.plan, job.plan.program
+    with monitor_of(job.run).working():
+        check_share(tally, plan.spec.max_bad_share)
+        rules = [*program.filters, *program.split_filters, *program.fitted_filters]
+        tally.filtered = Counter({rule.name: tally.filtered[rule.name] for rule in rules})
+        tally.splits = {name: tally.split(name) for name in plan.split_names}
+        if TRAIN in tally.splits and not tally.splits[TRAIN].rows and not plan.earlier_fit:
+            fates = [f"{count} dropped by `{rule}`" for rule, count in tally.filtered.items()]
+            fates += [
+                f"{split.rows} in {name}" for name, split in tally.splits.items() if split.rows
+            ]
+            source = next(iter(plan.source.origins.values()))
+            raise DataError(
+                f"the train split is empty: {', '.join([f'{tally.read} rows read', *fates])} "
+                f"(from {source} and any other inputs)"
+            )
+        if not tally.features:
+            empty, _ = program.apply(program.no_rows(), job.tables(len(plan.phases)))
+            columns = _preprocess(job, empty).columns
+            tally.features = {name: feature_of(column.type) for name, column in columns.items()}
+        return tally
+
+
+def commit(
+    job: Job, inputs: list[File], fingerprint: str, written: tuple[Tally, list[Shard]]
+) -> None:
+    plan, destination, monitor = job.plan, job.sink.destination, monitor_of(job.run)
+    monitor.begin("commit")
+    with monitor.working():
+        _save_fit(job, written[0].optional)
+        manifest = describe(
+            job.sink,
+            *written,
+            spec=plan.spec.model_dump(mode="json", exclude_defaults=True),
+            inputs=inputs,
+            fingerprint=fingerprint,
+            labels=plan.program.labels,
+            fitted=destination.fitted,
+        )
+        destination.commit(manifest)
+
+
+def _features(job: Job, task: Task, tally: Tally) -> Iterator[Rows]:
+    program, tables = job.plan.program, job.tables(len(job.plan.phases))
+    for rows in read_task(job, task, program.apply_columns, tally):
+        rows = program.filter(rows, program.fitted_filters, tables, tally.filtered)
+        for name, column in rows.columns.items():
+            if column.valid is not None and not column.valid.all():
+                tally.optional.add(name)
+        features, unseen = program.apply(rows, tables)
+        for expression, flags in unseen.items():
+            tally.count(rows, "unseen", expression, flags)
+        yield features
+
+
+def _without_weight(job: Job, columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: columns[name] for name in job.plan.source.schema}
+
+
+def _preprocess(job: Job, rows: Rows) -> Rows:
+    plan = job.plan
+    if not plan.preprocessor:
+        return rows
+    inputs = _without_weight(job, rows.columns)
+    weight = {name: column for name, column in rows.columns.items() if name not in inputs}
+    outputs = plan.preprocessor.apply(inputs, plan.earlier_fit or job.fitted_folder)
+    return replace(rows, columns=outputs | weight)
+
+
+def _save_fit(job: Job, optional: set[str]) -> None:
+    plan, graph = job.plan, job.plan.program.graph
+    tables = {
+        at: one for at, one in job.tables(len(plan.phases)).items() if graph[at].analyzer.is_stored
+    }
+    if plan.earlier_fit:
+        optional = optional | job.earlier().optional
+    if plan.earlier_fit and plan.preprocessor:
+        for file in files.glob(files.resolve_glob("**", plan.earlier_fit)):
+            relative = file.path.removeprefix(plan.earlier_fit).lstrip("/")
+            if relative != STATE:
+                files.write_bytes(
+                    files.join(job.fitted_folder, relative), files.read_bytes(file.path)
+                )
+    Fitted(plan.program, tables, plan.expressions, frozenset(optional)).save(job.fitted_folder)

@@ -1,0 +1,1 @@
+"""Rows to shuffled shards: pack, sort by a seeded key, encode, write."""

@@ -1,0 +1,73 @@
+"""Sorted blocks on local disk, from which any range of keys can be read back."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from shardmill.columns import splits_of
+from shardmill.io.sink import blocks
+from shardmill.io.sink.blocks import Block, footprint
+from shardmill.kernels.compiler import Ints, Words
+
+
+@dataclass(frozen=True)
+class Run:
+    """A file of keys, then offsets, then data."""
+
+    path: str
+    rows: int
+
+    @classmethod
+    def write(cls, block: Block, folder: str) -> "Run":
+        os.makedirs(folder, exist_ok=True)
+        path = os.path.join(folder, f"{uuid.uuid4().hex}.run")  # A retry writes another file.
+        with open(path, "wb") as stream:
+            stream.writelines(part.data for part in (block.keys, block.offsets, block.data))
+        return cls(path, len(block))
+
+    def marks(self, first_key: int, last_keys: Words) -> Ints:
+        """The row and the byte at which a range of keys starts, and at which each part ends."""
+        index = np.memmap(self.path, np.uint64, "r", shape=2 * self.rows + 1)
+        keys, offsets = index[: self.rows], index[self.rows :].view(np.int64)
+        first = keys.searchsorted(np.uint64(first_key), "left")
+        rows = np.r_[first, keys.searchsorted(last_keys, "right")]
+        return np.stack([rows, offsets[rows]], axis=1)
+
+
+def read_range(runs: list[Run], first_key: int, last_key: int) -> Iterator[Block]:
+    """The runs' rows in a range of keys, in consecutive blocks that are each unsorted.
+
+    Keys are uniform, so equal parts of the range are about equally large.
+    """
+    whole = [np.diff(run.marks(first_key, np.array([last_key], np.uint64)), axis=0) for run in runs]
+    parts = footprint(*np.sum(whole, axis=(0, 1)).tolist()) // blocks.BUFFER_BYTES + 1
+    span = last_key - first_key
+    ends = np.array([first_key + span * (part + 1) // parts for part in range(parts)], np.uint64)
+    marks = np.stack([run.marks(first_key, ends) for run in runs], axis=1)
+    for starts, stops in pairwise(marks):
+        yield _read(runs, starts, stops)
+
+
+def _read(runs: list[Run], starts: Ints, stops: Ints) -> Block:
+    rows, sizes = (splits_of(counts) for counts in (stops - starts).T)
+    keys, data = np.empty(rows[-1], np.uint64), np.empty(sizes[-1], np.uint8)
+    offsets = np.full(rows[-1] + 1, sizes[-1])
+    for at, (run, (row, byte)) in enumerate(zip(runs, starts.tolist(), strict=True)):
+        here = slice(rows[at], rows[at + 1])
+        if here.start == here.stop:
+            continue
+        with open(run.path, "rb") as stream:
+            for position, target in (
+                (8 * row, keys[here]),
+                (8 * (run.rows + row), offsets[here]),
+                (8 * (2 * run.rows + 1) + byte, data[sizes[at] : sizes[at + 1]]),
+            ):
+                stream.seek(position)
+                if stream.readinto(target.data) != target.nbytes:
+                    raise OSError(f"the spill file {run.path} is cut short")
+        offsets[here] += sizes[at] - byte
+    return Block(keys, offsets, data)

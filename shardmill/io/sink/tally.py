@@ -1,0 +1,123 @@
+"""What is known of the rows once they are packed. Counts travel as data, so retries keep them exact."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardmill.errors import DataError
+from shardmill.io.example_encoder import ExampleEncoder
+from shardmill.io.manifest import Feature
+from shardmill.io.packing import feature_of, pack
+from shardmill.io.sink.blocks import Block
+from shardmill.io.sink.runs import Run
+from shardmill.io.tfrecord import MAX_RECORD_BYTES
+from shardmill.kernels.compiler import Flags, Ints
+from shardmill.kernels.xxh64 import scramble
+from shardmill.rows import RowError, Rows
+from shardmill.schema import FLOATS
+
+HISTOGRAM_BITS = 14
+
+
+@dataclass
+class SplitTally:
+    rows: int = 0
+    record_bytes: int = 0  # With varints unpadded.
+    histogram: Ints = field(default_factory=lambda: np.zeros(1 << HISTOGRAM_BITS, np.int64))
+    missing: Counter[str] = field(default_factory=Counter)
+    nan: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    runs: list[Run] = field(default_factory=list)
+
+
+@dataclass
+class Tally:
+    read: int = 0
+    filtered: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    first_rejected: str = ""
+    quarantine: list[str] = field(default_factory=list)  # Names of files of bad records.
+    optional: set[str] = field(default_factory=set)  # Inputs that a written row lacked.
+    features: dict[str, Feature] = field(default_factory=dict)
+    varint_bytes: Counter[str] = field(default_factory=Counter)  # Each feature's longest.
+    splits: dict[str, SplitTally] = field(default_factory=dict)
+
+    def split(self, name: str) -> SplitTally:
+        if name not in self.splits:
+            self.splits[name] = SplitTally()
+        return self.splits[name]
+
+    def merge(self, other: "Tally") -> "Tally":
+        self.read += other.read
+        self.filtered.update(other.filtered)
+        self.rejected.update(other.rejected)
+        self.first_rejected = min(
+            filter(None, (self.first_rejected, other.first_rejected)), default=""
+        )
+        self.quarantine += other.quarantine
+        self.optional |= other.optional
+        self.varint_bytes |= other.varint_bytes
+        self._expect(other.features)
+        for name, theirs in other.splits.items():
+            ours = self.split(name)
+            for key, value in vars(theirs).items():
+                setattr(ours, key, getattr(ours, key) + value)
+        return self
+
+    def count(self, rows: Rows, counter: str, name: str, flags: Flags) -> None:
+        """Add flagged rows to `missing`, `nan` or `unseen`."""
+        for split, count in rows.count_by_split(flags).items() if flags.any() else ():
+            if count:
+                getattr(self.split(split), counter)[name] += count
+
+    def pack(self, batches: Iterable[Rows], seed: int) -> Iterator[tuple[str, Block]]:
+        """Count the rows, and give them as blocks by split, each row with its shuffle key."""
+        for rows in batches:
+            self._expect({name: feature_of(column.type) for name, column in rows.columns.items()})
+            self._inspect(rows)
+            block = Block(scramble(rows.ids, seed), *pack(rows.columns, self.features))
+            sizes = ExampleEncoder(self.features).sizes(block.data, block.offsets[:-1])
+            if sizes.max(initial=0) > MAX_RECORD_BYTES:
+                detail = f"its output has {sizes.max()} bytes, and the limit is {MAX_RECORD_BYTES}"
+                raise RowError("record too large", detail, rows.ids[[sizes.argmax()]])
+            for code, name in enumerate(rows.split_names):
+                split, members = self.split(name), np.flatnonzero(rows.splits == code)
+                if len(members):
+                    part = block if len(members) == len(block) else block.take(members)
+                    split.rows += len(part)
+                    split.record_bytes += int(sizes[members].sum())
+                    np.add.at(split.histogram, (part.keys >> 64 - HISTOGRAM_BITS).view(np.int64), 1)
+                    yield name, part
+
+    def _expect(self, features: dict[str, Feature]) -> None:
+        if features and self.features and features != self.features:
+            name = next(
+                n for n in features | self.features if features.get(n) != self.features.get(n)
+            )
+            a, b = (
+                one[name].type if name in one else "absent" for one in (self.features, features)
+            )
+            raise DataError(f"column {name!r} is {a} in one batch and {b} in another")
+        self.features = self.features or dict(features)
+
+    def _inspect(self, rows: Rows) -> None:
+        for name, column in rows.columns.items():
+            if column.valid is not None:
+                self.count(rows, "missing", name, ~column.valid)
+            if column.dtype == "bytes" or not column.values.size:
+                continue
+            if column.dtype in FLOATS and np.isnan(column.values.min()):
+                flags = np.isnan(column.values).reshape(len(column.values), -1).any(axis=1)
+                if column.splits is not None:
+                    flags = np.diff(np.r_[0, np.cumsum(flags)][column.splits]) > 0
+                self.count(
+                    rows, "nan", name, flags if column.valid is None else flags & column.valid
+                )
+            elif self.features[name].encoding == "int64_list":
+                values = column.values
+                if column.valid is not None and column.splits is None:
+                    values = values[column.valid]
+                bits = 64 if values.min(initial=0) < 0 else int(values.max(initial=0)).bit_length()
+                self.varint_bytes[name] = max(self.varint_bytes[name], 1, -(-bits // 7))
