@@ -2,7 +2,8 @@
 
     python -m benchmarks.input [--quick]
 
-Rates are those of a Python loop over warm files. Contenders take turns, and the median counts.
+Unless a table says otherwise, a rate is that of a Python loop over one epoch of warm files, the
+iterator's start included. Contenders take turns, and the median counts.
 """
 
 import argparse
@@ -54,21 +55,38 @@ def write_sequences(rows):
     return run_job({"source": {"files": {"train": str(raw)}}, "output": output})
 
 
-def median_seconds(datasets, repeats):
+def python_loop(dataset):
+    for _ in dataset:
+        pass
+
+
+@tf.function
+def count_rows(batches):
+    """Takes batches as a compiled training step does, with no Python between them."""
+    rows = 0
+    for batch in batches:
+        rows += tf.shape(batch["x"])[0]
+    return rows
+
+
+def compiled_loop(dataset):
+    count_rows(iter(dataset))
+
+
+def median_seconds(datasets, repeats, loop):
     """The time of one pass over each dataset, after one pass to warm up."""
     seconds = {name: [] for name in datasets}
     for _ in range(repeats + 1):
         for name, dataset in datasets.items():
             start = time.perf_counter()
-            for _ in dataset:
-                pass
+            loop(dataset)
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(runs[1:]) for name, runs in seconds.items()}
 
 
-def print_rates(title, unit, count, datasets, repeats, targets=None):
+def print_rates(title, unit, count, datasets, repeats, targets=None, loop=python_loop):
     """The first dataset is the baseline."""
-    seconds = median_seconds(datasets, repeats)
+    seconds = median_seconds(datasets, repeats, loop)
     baseline = next(iter(seconds.values()))
     rows = []
     for name, taken in seconds.items():
@@ -97,6 +115,17 @@ def compare_readers(title, path, datasets, target, repeats):
     check_agreement(path, datasets["by hand, not shuffled"])
     rows = Manifest.read(path).rows.written["train"]
     print_rates(title, "rows", rows, datasets, repeats, {"load, shuffled": target})
+
+
+def compare_throughput(path, features, repeats):
+    """Without Python's cost for each batch, which is most of what is left on the fast path."""
+    datasets = {
+        "by hand, not shuffled": input_peers.parsed(path, features, BATCH).repeat(3),
+        "load, shuffled": shardmill.load(path, "train", batch_size=BATCH, epochs=3),
+    }
+    rows = 3 * Manifest.read(path).rows.written["train"]
+    title = "Dense, three epochs in a compiled loop"
+    print_rates(title, "rows", rows, datasets, repeats, {"load, shuffled": 8}, compiled_loop)
 
 
 def compare_padding(path, count):
@@ -162,27 +191,30 @@ def compare_waiting(datasets, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="a tenth of the data, for tuning")
-    scale, repeats = (1, 1) if parser.parse_args().quick else (10, 5)
+    scale, repeats = (1, 1) if parser.parse_args().quick else (10, 3)
 
-    dense, sequences = write_dense(100_000 * scale), write_sequences(20_000 * scale)
+    dense, sequences = write_dense(100_000 * scale), write_sequences(50_000 * scale)
     os.sync()
     fixed = {"x": tf.io.FixedLenFeature([workloads.DENSE_WIDTH], tf.float32)}
     checked = shardmill.load(dense, "train", batch_size=BATCH, verify_checksums=True)
     datasets = readers(dense, fixed) | {"load, shuffled, verify_checksums": checked}
     compare_readers("Dense", dense, datasets, 8, repeats)
+    compare_throughput(dense, fixed, repeats)
     ragged = {
         "tokens": tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64),
         "label": tf.io.FixedLenFeature((), tf.int64),
     }
     compare_readers("Variable length", sequences, readers(sequences, ragged), 0.95, repeats)
     compare_padding(sequences, 2_000 * scale)
-    compare_views(256 * scale, min(repeats, 3))
+    compare_views(256 * scale, repeats)
     endless = {
         "by hand, shuffled": input_peers.parsed(dense, fixed, BATCH, shuffle=True).repeat(),
         "load, shuffled": shardmill.load(
             dense, "train", batch_size=BATCH, epochs=None, prefetch="device"
         ),
     }
+    one_batch = next(iter(endless["load, shuffled"]))
+    endless["no input: one batch, repeated"] = tf.data.Dataset.from_tensors(one_batch).repeat()
     compare_waiting(endless, 100 * scale)
 
 

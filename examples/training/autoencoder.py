@@ -64,7 +64,7 @@ def main(argv=None):
         ]
     )
     model.compile(keras.optimizers.Adam(3e-3), "mse")
-    losses = model.fit(pairs, epochs=args.epochs, verbose=2).history["loss"]
+    losses = model.fit(pairs, epochs=args.epochs, shuffle=False, verbose=2).history["loss"]
     print(f"The loss went from {losses[0]:.4f} to {losses[-1]:.4f}.")
     return losses
 

@@ -132,7 +132,7 @@ def main(argv=None):
     )
     for name, batches in {"bucketed": bucketed(train, True), "packed": packed(train)}.items():
         print(f"Training on {name} batches")
-        model.fit(batches, steps_per_epoch=args.steps, verbose=2)
+        model.fit(batches, steps_per_epoch=args.steps, shuffle=False, verbose=2)
 
     scores = {}
     for name, batches in {"bucketed": bucketed(val, False), "packed": packed(val)}.items():

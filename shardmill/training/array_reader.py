@@ -13,7 +13,7 @@ from shardmill.io import files
 from shardmill.io.npy import Header, read_header
 from shardmill.schema import FLOATS, INTEGERS
 from shardmill.training.elements import Columns
-from shardmill.training.reader import Reader, Span, decode_numbers, read_blocks
+from shardmill.training.reader import Reader, Spans, Task, block_ranges, decode_numbers, read_blocks
 
 _FORTRAN_PASS_BYTES = 64 << 20
 
@@ -57,18 +57,31 @@ class ArrayColumn:
         self._forms = list(dict.fromkeys(_form(array) for array in filled))
         self.dtype = tf.as_dtype(np.result_type(*(dtype.name for dtype, _ in self._forms)))
 
-    def read(self, span: Span) -> tf.data.Dataset:
-        """Blocks of exactly `span.block_rows` rows, but for the last, so that columns align."""
+    def tasks(self, spans: Spans) -> Task:
+        headers = [array.header for array in self.arrays]
+        size = spans.pick([array.size for array in self.arrays])
+        offset = spans.pick([header.data_offset for header in headers])
+        row_bytes = spans.pick([header.row_bytes for header in headers])
         forms = [self._forms.index(_form(a)) if a.header.shape[0] else 0 for a in self.arrays]
-        readers = [partial(self._read_form, span, *form) for form in self._forms]
-        return tf.switch_case(tf.gather(forms, span.file), readers).rebatch(span.block_rows)
+        return {
+            "path": spans.paths([array.path for array in self.arrays]),
+            "form": spans.pick(forms, np.int32),
+            "ranges": block_ranges(spans, size, offset, row_bytes),
+            "rows": (spans.starts, spans.starts + spans.rows),
+            "stripes": (
+                spans.pick([header.shape[0] * header.dtype.itemsize for header in headers]),
+                offset,
+                size - spans.pick([header.file_bytes for header in headers]),
+            ),
+        }
 
-    def _read_form(self, span: Span, dtype: np.dtype, is_fortran: bool) -> tf.data.Dataset:
-        path = tf.gather([array.path for array in self.arrays], span.file)
-        facts = [(a.size, a.header.data_offset, a.header.shape[0]) for a in self.arrays]
-        size, offset, rows = tf.unstack(tf.gather(tf.constant(facts, tf.int64), span.file))
-        width = math.prod(self.shape)
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        """Blocks of exactly `spans.block_rows` rows, but for the last, so that columns align."""
+        readers = [partial(self._read_form, task, *form) for form in self._forms]
+        blocks = tf.switch_case(task["form"], readers) if readers[1:] else readers[0]()
+        return blocks.rebatch(spans.block_rows)
 
+    def _read_form(self, task: Task, dtype: np.dtype, is_fortran: bool) -> tf.data.Dataset:
         def decode(data: tf.Tensor) -> tf.Tensor:
             numbers = decode_numbers(
                 data, tf.as_dtype(dtype.name), little_endian=dtype.str[0] != ">"
@@ -76,21 +89,20 @@ class ArrayColumn:
             return tf.cast(numbers, self.dtype)
 
         if not is_fortran:
-            blocks = read_blocks(span, path, size, offset, width * dtype.itemsize)
+            blocks = read_blocks(task["path"], task["ranges"])
             return blocks.map(lambda block: tf.reshape(decode(block), [-1, *self.shape]))
 
         # Each position in a row is one stripe of the file, and TensorFlow cannot seek. So every
         # pass runs through all the stripes, and keeps a range of rows from each.
+        width, (first, end) = math.prod(self.shape), task["rows"]
         pass_rows = max(_FORTRAN_PASS_BYTES // (width * dtype.itemsize), 1)
-        stripe_bytes, end = rows * dtype.itemsize, span.start + span.rows
-        footer = size - offset - width * stripe_bytes
 
         def one_pass(start: tf.Tensor) -> tf.data.Dataset:
             wanted = start * dtype.itemsize, tf.minimum(end - start, pass_rows) * dtype.itemsize
-            stripes = tf.data.FixedLengthRecordDataset(path, stripe_bytes, offset, footer)
+            stripes = tf.data.FixedLengthRecordDataset(task["path"], *task["stripes"])
             return stripes.map(lambda stripe: tf.strings.substr(stripe, *wanted)).batch(width)
 
-        passes = tf.data.Dataset.range(span.start, end, pass_rows).flat_map(one_pass)
+        passes = tf.data.Dataset.range(first, end, pass_rows).flat_map(one_pass)
         return passes.map(
             lambda stripes: tf.transpose(tf.reshape(decode(stripes), [*self.shape[::-1], -1]))
         )
@@ -123,8 +135,12 @@ class ArrayReader(Reader):
         self._columns = columns
         self._transform = transform
 
-    def read(self, span: Span) -> tf.data.Dataset:
-        return tf.data.Dataset.zip({name: c.read(span) for name, c in self._columns.items()})
+    def tasks(self, spans: Spans) -> Task:
+        return {name: column.tasks(spans) for name, column in self._columns.items()}
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        blocks = {name: column.read(task[name], spans) for name, column in self._columns.items()}
+        return tf.data.Dataset.zip(blocks)
 
     def unpack(self, window: Columns) -> Columns:
         return self._transform(window)

@@ -61,7 +61,7 @@ def length(record: Any, name: str) -> tf.Tensor:
 
 
 def mask_rows(batch: Any, keep: tf.Tensor) -> Any:
-    return take_rows(batch, tf.where(keep)[:, 0])
+    return take_rows(batch, tf.squeeze(tf.where(keep), 1))
 
 
 def take_rows(batch: Any, rows: tf.Tensor) -> Any:
@@ -69,5 +69,5 @@ def take_rows(batch: Any, rows: tf.Tensor) -> Any:
 
 
 def fresh_seeds(seed: int) -> tf.data.Dataset:
-    """Endless seeds for stateless ops, different in each pass and the same in each run."""
-    return tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2, True)
+    """Endless random numbers, different in each pass and the same in each run."""
+    return tf.data.Dataset.random(seed, rerandomize_each_iteration=True)

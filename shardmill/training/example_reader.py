@@ -10,7 +10,7 @@ import tensorflow as tf
 from shardmill.errors import SpecError
 from shardmill.io.manifest import Feature, Shard
 from shardmill.training.elements import Columns
-from shardmill.training.reader import Reader, Span, decode_numbers
+from shardmill.training.reader import Reader, Spans, Task, decode_numbers
 
 _LIST_TYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 
@@ -31,7 +31,7 @@ class ExampleReader(Reader):
     ) -> None:
         self.file_rows = [shard.records for shard in shards]
         self.row_bytes = max(sum(s.bytes for s in shards) // max(sum(self.file_rows), 1), 1)
-        self._paths = tf.constant([shard.path for shard in shards], tf.string)
+        self._paths = [shard.path for shard in shards]
         self._compression = (compression or "").upper()
         self._features = features
         self._specs = {
@@ -39,11 +39,14 @@ class ExampleReader(Reader):
             for name, feature in features.items()
         }
 
-    def read(self, span: Span) -> tf.data.Dataset:
-        records = tf.data.TFRecordDataset(tf.gather(self._paths, span.file), self._compression)
-        if not span.is_whole_file:
-            records = records.skip(span.start).take(span.rows)
-        return records.batch(span.block_rows)
+    def tasks(self, spans: Spans) -> Task:
+        return {"path": spans.paths(self._paths), "start": spans.starts, "rows": spans.rows}
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        records = tf.data.TFRecordDataset(task["path"], self._compression)
+        if spans.rows.sum() < sum(self.file_rows):
+            records = records.skip(task["start"]).take(task["rows"])
+        return records.batch(spans.block_rows)
 
     def parse(self, rows: tf.Tensor) -> Columns:
         stored = tf.io.parse_example(rows, self._specs)

@@ -45,12 +45,12 @@ class Feed:
 
     @without_autograph
     def dataset(self, reader: Reader, roles: Roles) -> tf.data.Dataset:
-        spans = _share(reader.file_rows, *self._place())
+        share = _share_of(reader.file_rows, *self._place())
         # Where it can, one function does all for a window, and a batch is then only a view of it.
         finish = (lambda rows: rows) if reader.must_parse else roles.assign
         windows = Windows(
             reader,
-            spans,
+            share,
             batch_size=self.batch_size or 1,
             cache=self.cache,
             where=self.where,
@@ -74,7 +74,7 @@ class Feed:
         else:
             elements = batched(windows.in_order())
         if self.where is None:
-            whole, rest = divmod(int(spans[:, 2].sum()), self.batch_size or 1)
+            whole, rest = divmod(int(share[:, 2].sum()), self.batch_size or 1)
             count = whole + (rest > 0 and not self._drops_remainder)
             elements = elements.apply(tf.data.experimental.assert_cardinality(count))
         if self.epochs != 1:
@@ -108,7 +108,7 @@ class Feed:
         return elements.prefetch(AUTOTUNE) if self.prefetch else elements
 
 
-def _share(file_rows: Sequence[int], index: int, count: int) -> np.ndarray:
+def _share_of(file_rows: Sequence[int], index: int, count: int) -> np.ndarray:
     """One worker's even share of all rows, as rows of (file, start, rows)."""
     sizes = np.array(file_rows, np.int64)
     total, file_starts = int(sizes.sum()), sizes.cumsum() - sizes

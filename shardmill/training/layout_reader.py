@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from shardmill.io import files
 from shardmill.io.manifest import Feature, Layout, Shard
 from shardmill.training.elements import Columns
 from shardmill.training.example_reader import dtype_of
-from shardmill.training.reader import Reader, Span, read_blocks
+from shardmill.training.reader import Reader, Spans, Task, block_ranges, read_blocks
 
 
 class LayoutReader(Reader):
@@ -22,22 +23,22 @@ class LayoutReader(Reader):
         # Only a network leaves the CPU idle; on a disk, threads cost more than they save.
         self.reads_in_parallel = not files.is_local(shards[0].path)
         self._features = features
-        self._paths = tf.constant([shard.path for shard in shards])
-        self._record_bytes = tf.constant([layout.record_bytes for layout in layouts], tf.int64)
-        self._file_bytes = tf.constant([shard.bytes for shard in shards], tf.int64)
+        self._shards = shards
         self._layouts = layouts
 
-    def read(self, span: Span) -> tf.data.Dataset:
-        record_bytes = tf.gather(self._record_bytes, span.file)
-        slots = tf.gather([self._slots(layout) for layout in self._layouts], span.file)
-        return self._read_strings(span).map(lambda block: self._cut(block, record_bytes, slots))
+    def tasks(self, spans: Spans) -> Task:
+        record_bytes = spans.pick([layout.record_bytes for layout in self._layouts])
+        file_bytes = spans.pick([shard.bytes for shard in self._shards])
+        return {
+            "path": spans.paths([shard.path for shard in self._shards]),
+            "ranges": block_ranges(spans, file_bytes, 0, record_bytes),
+            "record_bytes": record_bytes,
+            "slots": spans.pick([self._slots(layout) for layout in self._layouts], np.int32),
+        }
 
-    def _read_strings(self, span: Span) -> tf.data.Dataset:
-        path, size, record_bytes = (
-            tf.gather(table, span.file)
-            for table in (self._paths, self._file_bytes, self._record_bytes)
-        )
-        return read_blocks(span, path, size, 0, record_bytes)
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        blocks = read_blocks(task["path"], task["ranges"])
+        return blocks.map(lambda block: self._cut(block, task["record_bytes"], task["slots"]))
 
     def _slots(self, layout: Layout) -> list[tuple[int, int]]:
         slots = (layout.slots[name] for name in self._features)
@@ -54,8 +55,8 @@ class LayoutReader(Reader):
 class SingleLayoutReader(LayoutReader):
     """Shards that share one layout. Blocks stay strings until a whole window is decoded at once."""
 
-    def read(self, span: Span) -> tf.data.Dataset:
-        return self._read_strings(span)
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        return read_blocks(task["path"], task["ranges"])
 
     def join(self, blocks: tf.data.Dataset, count: int, block_rows: int) -> tf.data.Dataset:
         return blocks.batch(count)
@@ -64,7 +65,7 @@ class SingleLayoutReader(LayoutReader):
         sizes = tf.strings.length(window)
         # decode_raw wants strings of one size. Joining is a copy that most windows can do without.
         blocks = tf.cond(
-            tf.reduce_all(sizes == sizes[0]),
+            tf.reduce_min(sizes, 0) == tf.reduce_max(sizes, 0),
             lambda: window,
             lambda: tf.strings.reduce_join(window, keepdims=True),
         )
@@ -72,7 +73,8 @@ class SingleLayoutReader(LayoutReader):
 
 
 def _column(records: tf.Tensor, feature: Feature, offset: Any, value_bytes: Any) -> tf.Tensor:
-    dtype, width, rows = dtype_of(feature), feature.type.width, tf.shape(records)[0]
+    dtype, width = dtype_of(feature), feature.type.width
+    rows = -1 if width else tf.shape(records)[0]
     stored = tf.slice(records, [0, offset], [-1, width * value_bytes])
     if feature.encoding == "int64_list":
         digits = tf.cast(tf.reshape(stored, [rows, width, value_bytes]), tf.int64) & 0x7F

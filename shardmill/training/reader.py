@@ -1,9 +1,11 @@
 """What the feed needs from a file format, and the block reading that formats share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from shardmill.training.elements import Columns
@@ -11,15 +13,23 @@ from shardmill.training.elements import Columns
 _READ_BYTES = 64 << 10
 
 
-@dataclass(frozen=True)
-class Span:
-    """Consecutive rows of one file, to be read in blocks of at most `block_rows`."""
+Task = dict[str, Any]  # What a reader needs to know about one span, as tensors.
 
-    file: tf.Tensor  # An index into Reader.file_rows.
-    start: tf.Tensor
-    rows: tf.Tensor
+
+@dataclass(frozen=True)
+class Spans:
+    """Ranges of rows, one for each file that is read, and the most rows in a block."""
+
+    files: np.ndarray  # Indices into Reader.file_rows.
+    starts: np.ndarray
+    rows: np.ndarray
     block_rows: int
-    is_whole_file: bool  # Known while tracing, so that a reader can leave out steps.
+
+    def pick(self, by_file: Sequence[Any], dtype: Any = np.int64) -> np.ndarray:
+        return np.array(by_file, dtype)[self.files]
+
+    def paths(self, by_file: Sequence[str]) -> tf.Tensor:
+        return tf.constant(self.pick(by_file, object), tf.string)
 
 
 class Reader(ABC):
@@ -34,8 +44,15 @@ class Reader(ABC):
     must_parse = False  # Whether `parse` has work to do. Its ragged results cannot be rebatched.
 
     @abstractmethod
-    def read(self, span: Span) -> tf.data.Dataset:
-        """The span's blocks, in order."""
+    def tasks(self, spans: Spans) -> Task:
+        """The tasks of all spans, stacked.
+
+        Work that is done here needs no ops, and each op delays the start of every epoch.
+        """
+
+    @abstractmethod
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        """The blocks of one span, in order."""
 
     def join(self, blocks: tf.data.Dataset, count: int, block_rows: int) -> tf.data.Dataset:
         """Windows of at most `count * block_rows` rows."""
@@ -50,21 +67,35 @@ class Reader(ABC):
         return rows
 
 
-def read_blocks(
-    span: Span, path: tf.Tensor, file_bytes: tf.Tensor, data_offset: Any, row_bytes: Any
-) -> tf.data.Dataset:
-    """Rows of equal size, as one string for each block."""
+def block_ranges(spans: Spans, file_bytes: Any, data_offset: Any, row_bytes: Any) -> Task:
+    """Where the blocks lie, if rows are of equal size. The arguments go by span."""
     # The short block goes first, because TensorFlow reaches an offset by reading up to it.
-    short_rows = (span.rows - 1) % span.block_rows + 1
-    start = data_offset + span.start * row_bytes
-    middle, end = start + short_rows * row_bytes, start + span.rows * row_bytes
+    short_rows = (spans.rows - 1) % spans.block_rows + 1
+    start = data_offset + spans.starts * row_bytes
+    middle, end = start + short_rows * row_bytes, start + spans.rows * row_bytes
+    return {
+        "short": (start, middle - start, file_bytes - middle),
+        "full": (middle, np.zeros_like(start) + spans.block_rows * row_bytes, file_bytes - end),
+    }
 
-    def between(first: tf.Tensor, last: tf.Tensor, rows: Any) -> tf.data.Dataset:
-        return tf.data.FixedLengthRecordDataset(
-            path, rows * row_bytes, first, file_bytes - last, buffer_size=_READ_BYTES
+
+def read_blocks(path: tf.Tensor, ranges: Task) -> tf.data.Dataset:
+    """One string for each block."""
+    # The op itself, since the Python class wraps it in a function that is slow to start.
+    short, full = (
+        tf.data.experimental.from_variant(
+            tf.raw_ops.FixedLengthRecordDataset(
+                filenames=path,
+                header_bytes=header,
+                record_bytes=block,
+                footer_bytes=footer,
+                buffer_size=_READ_BYTES,
+            ),
+            tf.TensorSpec((), tf.string),
         )
-
-    return between(start, middle, short_rows).concatenate(between(middle, end, span.block_rows))
+        for header, block, footer in (ranges["short"], ranges["full"])
+    )
+    return short.concatenate(full)
 
 
 def decode_numbers(data: tf.Tensor, dtype: tf.DType, *, little_endian: bool = True) -> tf.Tensor:

@@ -77,7 +77,8 @@ def paired_views(
         if not isinstance(dataset.element_spec, dict):
             raise SpecError("paired_views takes dicts of image and label, not tuples or tensors")
         batches = dataset if batch_size is None else dataset.batch(batch_size)
-        return tf.data.Dataset.zip(batches, fresh_seeds(seed)).map(pair, tf.data.AUTOTUNE)
+        seeds = fresh_seeds(seed).batch(2, drop_remainder=True)
+        return tf.data.Dataset.zip(batches, seeds).map(pair, tf.data.AUTOTUNE)
 
     return step
 

@@ -123,3 +123,11 @@ def test_a_distributed_dataset_has_every_record_once(load):
         strategy.distribute_datasets_from_function(lambda context: load(worker=context)),
     ):
         assert np.array_equal(np.sort(ids(dataset)), np.arange(ROWS))
+
+
+def test_shuffling_works_under_a_global_seed_of_zero(load):
+    tf.random.set_seed(0)
+    try:
+        assert np.array_equal(ids(load()), ids(load()))
+    finally:
+        tf.random.set_seed(None)
