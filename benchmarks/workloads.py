@@ -99,28 +99,15 @@ def write_tfrecords(
     compressed: bool = False,
 ) -> None:
     """Write seeded shards of tf.Examples, one batch at a time."""
+    # Imported here so that the peers, which share this module's constants, do not pay for numba.
+    from shardmill.io.example_encoder import encode_records
+
     suffix = ".tfrecord.gz" if compressed else ".tfrecord"
     for path, rng, span in _shards(raw, rows, shards, suffix):
         with gzip.open(path, "wb", compresslevel=1) if compressed else path.open("wb") as file:
             for start in span[::batch_rows]:
                 ids = np.arange(start, min(start + batch_rows, span.stop))
                 file.write(encode_records(pa.record_batch(make_columns(rng, ids))))
-
-
-def encode_records(batch: pa.RecordBatch) -> bytes:
-    import struct
-
-    from apache_beam.io.tfrecordio import _TFRecordUtil
-    from tfx_bsl.coders.example_coder import RecordBatchToExamples
-
-    crc = _TFRecordUtil._masked_crc32c
-    offsets = np.arange(batch.num_rows + 1)
-    lists = [pa.LargeListArray.from_arrays(offsets, column) for column in batch.columns]
-    parts = []
-    for record in RecordBatchToExamples(pa.record_batch(lists, names=batch.schema.names)):
-        size = struct.pack("<Q", len(record))
-        parts += size, struct.pack("<I", crc(size)), record, struct.pack("<I", crc(record))
-    return b"".join(parts)
 
 
 def _write_keyed(raw: Path, rows: int) -> None:
