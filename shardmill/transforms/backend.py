@@ -72,6 +72,10 @@ class Backend(ABC):
         """The row of `table`, or -1, for each element of `keys`, which have one shape."""
 
     @abstractmethod
+    def same_text(self, left: Array, right: Array) -> Array:
+        """Broadcasts."""
+
+    @abstractmethod
     def compare_text(self, left: Array, right: Array) -> Array:
         """-1, 0 or 1, by byte order. Broadcasts."""
 

@@ -1,6 +1,6 @@
 """The backend of jobs and of `Transform.apply`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,11 +73,18 @@ class NumpyBackend(Backend):
         flat = [Column(key.dtype, key.values.reshape(-1)) for key in keys]
         return table.index.find(*key_bytes(flat)).reshape(keys[0].values.shape)
 
+    def same_text(self, left: Array, right: Array) -> Array:
+        return self._test_text(pc.equal, left, right)
+
     def compare_text(self, left: Array, right: Array) -> Array:
+        above, below = (self._test_text(test, left, right) for test in (pc.greater, pc.less))
+        return above.astype(np.int64) - below
+
+    def _test_text(self, test: Callable[..., pa.Array], left: Texts, right: Texts) -> Array:
         shape = np.broadcast_shapes(left.shape, right.shape)
-        a, b = (self.broadcast(texts, shape).flat() for texts in (left, right))
-        above, below = (Column.from_arrow(test(a, b)).values for test in (pc.greater, pc.less))
-        return (above.astype(np.int64) - below).reshape(shape)
+        a = self.broadcast(left, shape).flat()
+        b = right.pool[0] if len(right.pool) == 1 else self.broadcast(right, shape).flat()
+        return Column.from_arrow(test(a, b)).values.reshape(shape)
 
     def text_length(self, texts: Array) -> Array:
         return np.diff(texts.buffers()[0]).reshape(texts.shape)

@@ -47,7 +47,7 @@ class Analyzer(ABC):
 
 @dataclass
 class Accumulator:
-    """Merges only when the backlog has outgrown the merged part, so each row is merged few times."""
+    """Merges only when the backlog has outgrown the merged part, so rows are merged few times."""
 
     analyzer: Analyzer
     summaries: list[Table] = field(default_factory=list)

@@ -35,7 +35,9 @@ def compare(xp: Backend, left: Column, right: Column, *, symbol: str) -> Column:
     left, right = common(xp, left, right)
     aligned = align(xp, left, right)
     a, b = aligned.values
-    if left.dtype == "bytes":
+    if left.dtype == "bytes" and symbol in ("==", "!="):
+        a, b = xp.same_text(a, b), scalar(xp, True)
+    elif left.dtype == "bytes":
         a, b = xp.compare_text(a, b), scalar(xp, 0)
     elif left.dtype == "bool":
         a, b = xp.cast(a, "int64"), xp.cast(b, "int64")

@@ -1,0 +1,198 @@
+"""From a feature's values back to what they were computed from, one operation at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardmill.columns import Column
+from shardmill.errors import DataError, SpecError, did_you_mean
+from shardmill.rows import RowError
+from shardmill.schema import FLOATS, ColumnType
+from shardmill.serving.arrays import read_batch, read_column, write_column
+from shardmill.serving.served import Served, in_row
+from shardmill.transforms.alignment import align, all_of, as_float, as_key, rows_with
+from shardmill.transforms.analyzers.grouping import find_keys, locate, per_value
+from shardmill.transforms.graph import Graph, Node
+from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.operations.arithmetic import arithmetic
+from shardmill.transforms.operations.literals import literal_column
+from shardmill.transforms.operations.scaling import coefficients
+from shardmill.transforms.operations.shapes import reshape
+from shardmill.transforms.table import Table
+
+Step = tuple[Node, int]  # An operation, and which of its inputs to solve for.
+
+_OPPOSITES = {"+": "-", "-": "+", "*": "/", "/": "*"}
+_FITTED = ("scale", "token_id")
+
+
+def invert(served: Served, feature: str, values: Any, keys: Any) -> Any:
+    features = served.features(labels=True)
+    if feature not in features:
+        raise SpecError(f"no feature {feature!r}; {did_you_mean(feature, features)}")
+    steps = _steps(served, feature)
+    kind = _type_at(served, features[feature])
+    numeric = ColumnType("float64", kind.shape)
+    column = read_column(feature, values, numeric if steps and kind.dtype != "bytes" else kind)
+    others = [at for node, place in steps for at in _others(node, place)]
+    columns, rows = read_batch(keys, served.inputs(others))
+    if columns and rows != len(column):
+        raise DataError(f"there are {len(column)} values, but keys for {rows} rows")
+    xp = NumpyBackend(len(column))
+    known = dict(zip(others, served.evaluate(xp, others, columns), strict=True))
+    for node, place in steps:
+        xp.expression, source = node.text, node.inputs[place]
+        wanted = _type_at(served, source)
+        options = node.options | {"wanted": wanted, "place": place}
+        try:
+            with np.errstate(all="ignore"):
+                column = _UNDO[node.op](
+                    xp, column, *(known[at] for at in _others(node, place)), **options
+                )
+        except RowError as error:
+            raise in_row(error) from None
+    return write_column(column, values)
+
+
+def _type_at(served: Served, position: int) -> ColumnType:
+    return served.types({"": position})[""]
+
+
+def _others(node: Node, place: int) -> tuple[int, ...]:
+    if node.op in ("bound", "fill_missing"):
+        return ()
+    return node.inputs[:place] + node.inputs[place + 1 :]
+
+
+def _steps(served: Served, feature: str) -> list[Step]:
+    """Down to an input, or to the plain expression inside a scaler or vocabulary."""
+    graph = served.fitted.program.graph
+    position = served.fitted.program.features[feature]
+    steps: list[Step] = []
+    while graph[position].op != "input":
+        node = graph[position]
+        place = _unknown(served, node)
+        if place is None:
+            if any(step.op in _FITTED for step, _ in steps) and not graph.analyzers([position]):
+                break
+            raise SpecError(f"{feature!r} cannot be inverted, since {node.text} has no inverse")
+        steps.append((node, place))
+        position = node.inputs[place]
+    return steps
+
+
+def _unknown(served: Served, node: Node) -> int | None:
+    """The input that the node can be solved for, if there is one."""
+    if node.op == "arithmetic":
+        varying = [_varies(served.fitted.program.graph, at) for at in node.inputs]
+        solvable = node.options["symbol"] in _OPPOSITES and sum(varying) == 1
+        return varying.index(True) if solvable else None
+    if node.op == "cast":
+        source, target = _type_at(served, node.inputs[0]).dtype, node.options["dtype"]
+        return None if target == "bool" or (source in FLOATS and target not in FLOATS) else 0
+    if node.op == "pick":
+        choices = node.options["values"][1:]
+        distinct = len(set(map(repr, choices))) == len(choices)
+        return 0 if distinct and not isinstance(node.options["values"][0], bool | list) else None
+    return 0 if node.op in _UNDO else None
+
+
+def _varies(graph: Graph, position: int) -> bool:
+    """Whether it depends on the row, other than through the keys of a statistic."""
+    pending = {position}
+    for at in reversed(graph.reach([position])):
+        if at in pending and graph[at].op != "statistic" and not graph[at].sees:
+            pending.update(graph[at].inputs)
+    return any(graph[at].op == "input" for at in pending)
+
+
+def _scale(
+    xp: NumpyBackend, y: Column, table: Table, overall: Table, *keys: Column, **options: Any
+) -> Column:
+    """An unseen key that was given a constant has no way back, and gives NaN."""
+    unseen = options["unseen"] if isinstance(options["unseen"], str) else math.nan
+    aligned, rows = locate(xp, table, keys, unseen, as_float(xp, y))
+    centre, factor, offset = (
+        per_value(xp, part, rows, len(aligned.item_shape))
+        for part in coefficients(table, overall, options["by"], unseen, options["bounds"])
+    )
+    divisor = np.where(factor == 0, np.inf, factor)
+    return aligned.column("float64", (aligned.values[0] - offset) / divisor + centre)
+
+
+def _arithmetic(xp: NumpyBackend, y: Column, other: Column, **options: Any) -> Column:
+    symbol = options["symbol"]
+    if options["place"] == 1 and symbol in "-/":
+        return arithmetic(xp, other, y, symbol=symbol)
+    return arithmetic(xp, y, other, symbol=_OPPOSITES[symbol])
+
+
+def _token_id(xp: NumpyBackend, y: Column, table: Table, *keys: Column, **options: Any) -> Column:
+    ids = as_float(xp, y)
+    xp.fail_if(rows_with(xp, replace(ids, values=ids.values % 1 != 0)), "an id is not an integer")
+    id_keys = Column("float64", table.values["id"].astype(np.float64))
+    by_id = table.derive("by id", lambda: Table([*table.keys[:-1], id_keys], table.values))
+    return _keys_at(xp, by_id, [*(as_key(xp, key) for key in keys), ids], table.keys[-1])
+
+
+def _pick(xp: NumpyBackend, y: Column, table: Table, **options: Any) -> Column:
+    choices = literal_column(options["values"]).take(np.arange(len(table)) + 1)
+    if choices.dtype in FLOATS:  # They are served as float32.
+        choices, y = (replace(one, values=one.values.astype(np.float32)) for one in (choices, y))
+    elif choices.dtype != "bytes":
+        choices, y = as_float(xp, choices), as_float(xp, y)
+    return _keys_at(xp, Table([choices], table.values), [y], table.keys[0])
+
+
+def _keys_at(xp: NumpyBackend, table: Table, columns: list[Column], keys: Column) -> Column:
+    """`keys` at the rows that `columns` find.
+
+    Where they find none, the result is missing. A list or tensor has no holes, and gets "" or -1.
+    """
+    aligned = align(xp, *columns)
+    rows = find_keys(xp, table, columns, aligned.values)
+    blank = literal_column(["" if keys.dtype == "bytes" else -1]).values
+    found = aligned.column(keys.dtype, xp.take(xp.concatenate(blank, keys.values), rows + 1))
+    return found if found.type.shape else replace(found, valid=all_of(found.valid, rows >= 0))
+
+
+def _indicator(xp: NumpyBackend, y: Column, *_: Table, **options: Any) -> Column:
+    """The place with the highest score, so that a model's probabilities or logits will do."""
+    ids = np.where(y.values.any(axis=-1), y.values.argmax(axis=-1), -1)
+    return replace(y, dtype="int64", values=ids)
+
+
+def _reshape(xp: NumpyBackend, y: Column, *, wanted: ColumnType, **options: Any) -> Column:
+    return reshape(xp, y, [-1 if size is None else size for size in wanted.shape])
+
+
+def _elementwise(undo: Callable[[Any, ColumnType], Any]) -> Callable[..., Column]:
+    def step(xp: NumpyBackend, y: Column, *, wanted: ColumnType, **options: Any) -> Column:
+        return replace(y, dtype="float64", values=undo(as_float(xp, y).values, wanted))
+
+    return step
+
+
+def _same_units(xp: NumpyBackend, y: Column, **options: Any) -> Column:
+    return y
+
+
+# Each takes the result, the operation's other inputs and its options, the type that is `wanted`,
+# and the `place` of the input to solve for.
+_UNDO: dict[str, Callable[..., Column]] = {
+    "scale": _scale,
+    "token_id": _token_id,
+    "pick": _pick,
+    "indicator": _indicator,
+    "arithmetic": _arithmetic,
+    "reshape": _reshape,
+    "log1p": _elementwise(lambda y, _: np.expm1(y)),
+    "sqrt": _elementwise(lambda y, _: y * y),
+    "rescale": _elementwise(lambda y, wanted: y * float(np.iinfo(wanted.dtype).max)),
+    "cast": _same_units,
+    "bound": _same_units,
+    "fill_missing": _same_units,
+}

@@ -1,0 +1,74 @@
+"""What serving knows of a job: its fit and, if it came from a dataset, how records are stored."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from shardmill.columns import Column
+from shardmill.errors import DataError
+from shardmill.io import files
+from shardmill.io.manifest import Manifest
+from shardmill.rows import RowError
+from shardmill.schema import IS_TRAIN, Schema
+from shardmill.transforms.alignment import filled
+from shardmill.transforms.backend import Backend
+from shardmill.transforms.fitted import STATE, Fitted
+from shardmill.transforms.numpy_backend import NumpyBackend
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    fitted: Fitted
+    complete: frozenset[str] = frozenset()  # Features that the job wrote in every row.
+    packed_inputs: frozenset[str] = frozenset()  # In a tf.Example, they are little-endian bytes.
+    packed_features: frozenset[str] = frozenset()
+
+    @classmethod
+    def open(cls, path: str) -> "Served":
+        fitted = Fitted.open(path)
+        if files.exists(files.join(path, STATE)):
+            return cls(fitted)
+        manifest = Manifest.read(path)
+        splits = [one for part in manifest.partitions.values() for one in part.splits.values()]
+        return cls(
+            fitted,
+            frozenset(manifest.features).difference(*(split.missing for split in splits)),
+            frozenset(manifest.spec.get("source", {}).get("raw", ())),
+            frozenset(name for name, one in manifest.features.items() if one.encoding == "raw"),
+        )
+
+    def features(self, labels: bool = False) -> dict[str, int]:
+        program = self.fitted.program
+        return {n: at for n, at in program.features.items() if labels or n not in program.labels}
+
+    def inputs(self, targets: Iterable[int]) -> Schema:
+        program = self.fitted.program
+        return {name: program.inputs[name] for name in program.columns(targets)}
+
+    @cached_property
+    def optional(self) -> frozenset[str]:
+        """Inputs that the job saw missing, or that a feature is prepared to see missing."""
+        graph = self.fitted.program.graph
+        nodes = (graph[position] for position in graph.reach(self.features().values()))
+        tested = [node.inputs[0] for node in nodes if node.op in ("is_missing", "fill_missing")]
+        return self.fitted.optional.union(graph.columns(tested))
+
+    def evaluate(self, xp: Backend, targets: list[int], columns: Mapping[str, Column]) -> list[Any]:
+        own = {IS_TRAIN: Column("bool", filled(xp, False, xp.rows))}
+        try:
+            return self.fitted.program.graph.evaluate(
+                xp, targets, {**columns, **own}, self.fitted.tables
+            )
+        except RowError as error:
+            raise in_row(error) from None
+
+    def types(self, targets: dict[str, int]) -> Schema:
+        inputs = self.inputs(targets.values())
+        no_rows = {name: Column.missing(kind, 0) for name, kind in inputs.items()}
+        columns = self.evaluate(NumpyBackend(0), list(targets.values()), no_rows)
+        return {name: column.type for name, column in zip(targets, columns, strict=True)}
+
+
+def in_row(error: RowError) -> DataError:
+    return DataError(f"row {error.rows[0]}: {error.cause}, {error.detail}")

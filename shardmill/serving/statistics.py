@@ -1,0 +1,72 @@
+"""Fitted tables, with the names and types that a reader expects."""
+
+import contextlib
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.columns import Column
+from shardmill.transforms.fitted import Fitted
+from shardmill.transforms.graph import Node
+from shardmill.transforms.table import Table
+
+
+def statistics(fitted: Fitted) -> dict[str, pa.Table]:
+    graph = fitted.program.graph
+    positions = dict(fitted.program.artifacts)
+    for node in graph.nodes:
+        used = dict.fromkeys(at for at in node.inputs if at in fitted.tables and graph[at].sees)
+        # The second table of an operation is the one that stands in for unseen keys.
+        for position, role in zip(used, ("", " over all keys"), strict=False):
+            sees = graph[position].sees
+            name = node.text + role + (" in a filter" if sees and sees.filters is not None else "")
+            names = (f"{name} ({number})" if number > 1 else name for number in count(1))
+            free = next(one for one in names if positions.get(one, position) == position)
+            positions[free] = position
+    stored = {at for at in positions.values() if graph[at].analyzer.is_stored}
+    tables = {position: _readable(fitted, position) for position in stored}
+    return {name: tables[at] for name, at in positions.items() if at in stored}
+
+
+def _readable(fitted: Fitted, position: int) -> pa.Table:
+    graph, table = fitted.program.graph, fitted.tables[position]
+    node = graph[position]
+    values = _values(node, table)
+    sources = list(node.analyzer.per(node.inputs))
+    names = [graph[at].text for at in sources]
+    if node.op == "vocabulary":
+        sources, names = [*sources, node.inputs[0]], [*names, "token"]
+    columns: dict[str, pa.Array] = {}
+    for name, source, key in reversed(list(zip(names, sources, table.keys, strict=True))):
+        while name in values or name in columns:
+            name += "_key"
+        is_input = graph[source].op == "input"
+        dtype = fitted.program.inputs[graph[source].options["name"]].dtype if is_input else None
+        columns = {name: _key(key, dtype)} | columns
+    return pa.table(columns | {name: Column.from_numpy(v).to_arrow() for name, v in values.items()})
+
+
+def _values(node: Node, table: Table) -> dict[str, np.ndarray]:
+    values = dict(table.values)
+    if node.op == "vocabulary":
+        return values
+    # With `axis=`, the other axes are stored with size 1.
+    pooled = tuple(
+        at for at in range(1, values["count"].ndim) if at - 1 not in node.options["axes"]
+    )
+    values = {name: array.squeeze(pooled) for name, array in values.items()}
+    if node.op == "moments":
+        return values | {"std": np.sqrt(values["var"])}
+    probabilities = np.tile(node.options["probabilities"], (len(table), 1))
+    return {"sampled": values.pop("count"), "probabilities": probabilities} | values
+
+
+def _key(key: Column, dtype: str | None) -> pa.Array:
+    if dtype == "timestamp":
+        return Column(dtype, key.values).to_arrow()
+    if key.dtype != "bytes":
+        return Column.from_numpy(key.values.astype(dtype or key.dtype)).to_arrow()
+    with contextlib.suppress(pa.ArrowInvalid):  # Arrow prints bytes in hexadecimal.
+        return key.to_arrow().cast(pa.large_string())
+    return key.to_arrow()

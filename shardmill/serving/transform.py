@@ -1,0 +1,104 @@
+"""The public face of a fit."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from shardmill.schema import Schema
+from shardmill.serving.arrays import read_batch, write_batch
+from shardmill.serving.inverse import invert
+from shardmill.serving.served import Served
+from shardmill.serving.statistics import statistics
+from shardmill.transforms.numpy_backend import NumpyBackend
+
+if TYPE_CHECKING:
+    from shardmill.serving.tensors import TensorTransform
+
+
+def load_transform(path: str | os.PathLike[str]) -> "Transform":
+    """The fit of a dataset, or of a copy of its folder of fitted state."""
+    return Transform(Served.open(os.fspath(path)))
+
+
+class Transform:
+    """Computes a job's features from raw inputs, as the job did. `load_transform` makes one.
+
+    Only `apply_tensors`, `keras_inputs`, `keras_layer` and `export` import TensorFlow.
+    """
+
+    def __init__(self, served: Served) -> None:
+        self._served = served
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transform, (self._served,)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name}: {kind}" for name, kind in schema.items())
+            for schema in (self.inputs, self.outputs)
+        )
+        return f"<Transform ({inputs}) -> ({outputs})>"
+
+    @property
+    def inputs(self) -> Schema:
+        """The raw columns that the features need, labels aside."""
+        return self._served.inputs(self._served.features().values())
+
+    @property
+    def outputs(self) -> Schema:
+        """The features, labels aside."""
+        return self._served.types(self._served.features())
+
+    @cached_property
+    def statistics(self) -> dict[str, pa.Table]:
+        """Each statistic, by the expression that uses it, and each artifact by its name."""
+        return statistics(self._served.fitted)
+
+    def apply(self, data: Any, *, labels: bool = False) -> Any:
+        """The features of a batch of rows.
+
+        An Arrow table or batch, or a pandas frame, gives the same kind. A dict of arrays or lists
+        gives a dict of NumPy arrays, and so does a bare array, which is the column `x`. There,
+        missing numbers are masked, and missing text and lists are None.
+        """
+        features = self._served.features(labels)
+        columns, rows = read_batch(data, self._served.inputs(features.values()))
+        results = self._served.evaluate(NumpyBackend(rows), list(features.values()), columns)
+        return write_batch(dict(zip(features, results, strict=True)), data)
+
+    def invert(self, feature: str, values: Any, *, keys: Any = None) -> Any:
+        """Values of a feature or label, such as predictions, back in real units or as tokens.
+
+        `keys` is a batch, as for `apply`, with the columns that `per=` needs.
+        """
+        return invert(self._served, feature, values, {} if keys is None else keys)
+
+    def apply_tensors(self, tensors: Any, *, labels: bool = False) -> dict[str, Any]:
+        """`apply` as TensorFlow ops. A list, or a value that can be missing, is ragged."""
+        return self._tensors(tensors, labels=labels)
+
+    def keras_inputs(self) -> dict[str, Any]:
+        """A `keras.Input` of the right dtype and shape for each of `inputs`."""
+        from shardmill.serving.keras_layer import keras_inputs
+
+        return keras_inputs(self._tensors)
+
+    def keras_layer(self, *, name: str | None = None) -> Any:
+        """A Keras 3 layer from a dict of raw tensors to a dict of features."""
+        from shardmill.serving.keras_layer import TransformLayer
+
+        return TransformLayer(self._tensors, name=name)
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write a SavedModel that needs only TensorFlow, and that `tft.TFTransformOutput` reads."""
+        from shardmill.serving.saved_model import export
+
+        export(self._tensors, os.fspath(folder))
+
+    @cached_property
+    def _tensors(self) -> "TensorTransform":
+        from shardmill.serving.tensors import TensorTransform
+
+        return TensorTransform(self._served)
