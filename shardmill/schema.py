@@ -15,7 +15,7 @@ DTYPES = (*INTEGERS, *FLOATS, "bytes", "timestamp")
 MAX_COLUMNS = 20_000
 
 # Batches carry two columns of our own beside the user's.
-ROW_ID = "shardmill:row"  # uint64, unique in a run: the input's ordinal and the record's number.
+ROW_ID = "shardmill:row"  # uint64: the input's ordinal, then the record's number.
 SPLIT = "shardmill:split"  # Dictionary of the split names.
 IS_TRAIN = "shardmill:train"  # Never stored: what an expression graph sees of the split.
 

@@ -1,4 +1,4 @@
-"""What the workers of one run share, and the files in staging by which one phase informs the next."""
+"""What the workers of a run share, and the staging files by which one phase informs the next."""
 
 import pickle
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Job:
         return pickle.loads(content)
 
     def save_phase(self, phase: int, tables: dict[int, Table]) -> None:
-        """Statistics reach workers as files. A side input would make Dask fit again for each task."""
+        """Statistics reach workers as files: Dask would refit a side input for each task."""
         Fitted(self.plan.program, tables).save(self._phase_folder(phase))
 
     def tables(self, phases: int) -> dict[int, Table]:

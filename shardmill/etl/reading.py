@@ -1,4 +1,4 @@
-"""A task's rows, filtered and split: from the source, or from what an earlier phase kept of them."""
+"""A task's rows, filtered and split: from the source, or as an earlier phase kept them."""
 
 import os
 import pickle
@@ -18,10 +18,8 @@ from shardmill.io import files
 from shardmill.io.bad_records import BadRecord, Reject, fail
 from shardmill.io.sink.tally import Tally
 from shardmill.io.sources.format import Chunk, Input, Piece
-from shardmill.io.sources.source import row_ids
+from shardmill.io.sources.source import place_of, row_ids
 from shardmill.rows import TRAIN, RowError, Rows
-
-_RECORD_BITS = 40
 
 
 def read_task(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[Rows]:
@@ -70,7 +68,7 @@ def naming_rows(task: Task) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        ordinal, record = divmod(int(error.rows[0]), 1 << _RECORD_BITS)
+        ordinal, record = place_of(int(error.rows[0]))
         path = next(piece.input.path for piece in task.pieces if piece.input.ordinal == ordinal)
         fail(BadRecord(path, record, None, error.cause, error.detail))
 
@@ -95,7 +93,7 @@ def _read_source(job: Job, task: Task, names: list[str], tally: Tally) -> Iterat
         for piece in task.pieces:
             yield from read_piece(plan, piece, names, tally)
         return
-    # Every phase must decode the same columns, or it could fit on a record that a later one rejects.
+    # Every phase decodes the same columns, or it could fit on a record that a later one rejects.
     with Quarantine(job.sink.destination, task.number, tally) as quarantine:
         for piece in task.pieces:
             yield from read_piece(plan, piece, _all_columns(plan), tally, quarantine.add)

@@ -58,8 +58,11 @@ class WriteShards(beam.PTransform):
     def expand(self, _: Any) -> beam.PCollection:
         sink, check = self._sink, self._check
         tallies = self._scan("Pack", None, lambda pack, _: [_count_and_spill(sink, pack)])
-        tally = tallies | "Total" >> Gather(
-            lambda parts: check(reduce(Tally.merge, parts, Tally()))
+        tally = (
+            tallies
+            | "One key" >> beam.Map(lambda part: (0, part))
+            | "Total" >> beam.CombinePerKey(lambda parts: reduce(Tally.merge, parts, Tally()))
+            | "Check" >> beam.MapTuple(lambda _, total: check(total))
         )
         written = self._from_spill(tally) if sink.scratch else self._from_shuffle(tally)
         return written | "Shards" >> Gather(_collect)

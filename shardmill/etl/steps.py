@@ -56,13 +56,11 @@ def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
             yield program.summarise(rows, positions, tables)
 
     with monitor_of(job.run).working(), naming_rows(task):
-        yield from keyed_summaries(
-            {at: program.graph[at].analyzer for at in positions}, summaries()
-        )
+        yield from keyed_summaries(program.analyzers_at(positions), summaries())
 
 
 def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:
-    analyzers = {at: job.plan.program.graph[at].analyzer for at in job.plan.phases[phase]}
+    analyzers = job.plan.program.analyzers_at(job.plan.phases[phase])
     with monitor_of(job.run).working():
         job.save_phase(phase, finish(analyzers, buckets))
 

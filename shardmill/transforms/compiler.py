@@ -202,7 +202,7 @@ class _Compiler:
             if set(splitter.keys.values()) <= set(per):
                 raise SpecError(
                     f"{node.text} is fitted per the key that the split keeps apart, so every key "
-                    'outside train would be unseen; add fit="all" to fit each group on its own rows',
+                    'outside train would be unseen; add fit="all" to fit each on its own rows',
                     ("split", "by"),
                 )
 

@@ -13,6 +13,7 @@ from shardmill.columns import Column
 from shardmill.rows import TRAIN, RowError, Rows
 from shardmill.schema import IS_TRAIN, ROW_ID, Schema
 from shardmill.transforms.alignment import is_present, rows_with
+from shardmill.transforms.analyzers.base import Analyzer
 from shardmill.transforms.graph import Graph, Sees, Tables
 from shardmill.transforms.numpy_backend import NumpyBackend
 from shardmill.transforms.spec import SplitSpec
@@ -49,6 +50,9 @@ class Program:
     @cached_property
     def analyzers(self) -> list[int]:
         return [position for position, node in enumerate(self.graph.nodes) if node.sees]
+
+    def analyzers_at(self, positions: Iterable[int]) -> dict[int, Analyzer]:
+        return {position: self.graph[position].analyzer for position in positions}
 
     def phases(self, fitted: Iterable[int] = ()) -> list[list[int]]:
         """The analyzers that are not `fitted` yet, in as few passes as their dependencies allow."""

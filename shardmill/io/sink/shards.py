@@ -25,7 +25,7 @@ _GZIP_LEVEL = 1  # On scaled floats, higher levels take several times as long to
 
 @dataclass(frozen=True)
 class ShardTask:
-    """Consecutive shards: the rows with keys in a range, less the first `skip` and any at the end."""
+    """Consecutive shards, filled from the rows in a range of keys, after the first `skip`."""
 
     split: str
     shards: list[tuple[str, int]]  # Path relative to the dataset, and rows.

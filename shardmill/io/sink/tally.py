@@ -1,4 +1,4 @@
-"""What is known of the rows once they are packed. Counts travel as data, so retries keep them exact."""
+"""What is known of the packed rows. Counts travel as data, so that retries keep them exact."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -141,6 +141,11 @@ def _named_paths(reader: Format, source: Input) -> list[str]:
     return [file.path for file in source.files] if reader.row_is_file else [source.path]
 
 
+def place_of(row_id: int) -> tuple[int, int]:
+    """The input's ordinal and the record's number."""
+    return divmod(row_id, 1 << _RECORD_BITS)
+
+
 def _name(reader: Format, source: Input) -> str:
     return source.path if reader.row_is_file else " + ".join(file.path for file in source.files)
 
