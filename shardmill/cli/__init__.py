@@ -1,0 +1,5 @@
+"""The `shardmill` command."""
+
+from shardmill.cli.app import main
+
+__all__ = ["main"]

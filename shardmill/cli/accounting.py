@@ -1,0 +1,35 @@
+"""What became of a dataset's rows, as text."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from shardmill.cli.text import table
+from shardmill.io.manifest import Accounting, Partition
+
+_MOST_FLAWS = 20
+
+
+def row_accounting(rows: Accounting) -> str:
+    fates = [("read", rows.read)]
+    fates += [(f"filtered: {rule}", count) for rule, count in rows.filtered.items()]
+    fates += [(f"rejected: {cause}", count) for cause, count in rows.rejected.items()]
+    fates += [(f"written: {split}", count) for split, count in rows.written.items()]
+    return table(((fate, count, f"{count / (rows.read or 1):.1%}") for fate, count in fates), "<>>")
+
+
+def flaws(partitions: Iterable[Partition]) -> str:
+    """Rows with a missing value, a NaN, or a key or token that the fit never saw; may be empty."""
+    counts: dict[tuple[str, str], Counter[str]] = {}
+    for partition in partitions:
+        for name, split in partition.splits.items():
+            kinds = {"missing": split.missing, "NaN": split.nan, "unseen": split.unseen}
+            for kind, by_column in kinds.items():
+                for column, rows in by_column.items():
+                    counts.setdefault((kind, column), Counter())[name] += rows
+    lines = [
+        (*flaw, ", ".join(f"{rows:,} in {split}" for split, rows in by_split.items()))
+        for flaw, by_split in sorted(counts.items(), key=lambda item: item[0][0].lower())
+    ]
+    if (more := len(lines) - _MOST_FLAWS) > 0:
+        lines[_MOST_FLAWS:] = [("...", f"{more:,} more", "see manifest.json")]
+    return table(lines, "<<<")

@@ -1,0 +1,117 @@
+"""The commands and their flags. Each imports its work when called, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import shardmill
+from shardmill.cli.failures import reporting_failures
+from shardmill.errors import SpecError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_Spec = Annotated[str, Argument(metavar="SPEC", help="A spec file: a local path or gs:// URL.")]
+_Dataset = Annotated[str, Argument(metavar="DATASET", help="The folder that a run wrote.")]
+_Variables = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Fill {{ NAME }} in the spec. Repeatable."),
+]
+
+
+def main() -> None:
+    app(prog_name="shardmill")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"shardmill {shardmill.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _shardmill(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Raw shards in; split, scaled and shuffled TFRecords out.
+
+    Exit codes: 1 failed run, 2 bad spec or argument, 3 bad data.
+    """
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def run(
+    context: typer.Context,
+    spec: _Spec,
+    runner: Annotated[str, Option(metavar="NAME", help="local, dask or dataflow.")] = "local",
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, help="Locally, one per core unless given.")
+    ] = None,
+    variables: _Variables = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the dataset that is there.")
+    ] = False,
+    append: Annotated[
+        str | None, Option(metavar="NAME", help="Add the rows to the dataset as this partition.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object, for scripts.")] = False,
+) -> None:
+    """Run a spec and write its dataset.
+
+    Any other flag after SPEC goes to the runner and to Beam.
+    """
+    with reporting_failures(as_json):
+        from shardmill.cli.run import run_spec
+
+        if spec.startswith("-"):
+            raise SpecError(f"{spec} is not a flag of `run`; the runner's flags go after SPEC")
+        run_spec(
+            spec,
+            as_json,
+            runner=runner,
+            workers=workers,
+            variables=_parse_variables(variables),
+            overwrite=overwrite,
+            append=append,
+            beam_args=context.args,
+        )
+
+
+@app.command()
+def export(
+    dataset: _Dataset,
+    folder: Annotated[str, Argument(metavar="DIR", help="Where to write the SavedModel.")],
+) -> None:
+    """Save a dataset's fitted transform as a SavedModel."""
+    with reporting_failures():
+        shardmill.load_transform(dataset).export(folder)
+        print(f"Wrote {folder}")
+
+
+@app.command()
+def drop(
+    dataset: _Dataset,
+    partitions: Annotated[list[str], Argument(metavar="PARTITION...", help="Their names.")],
+) -> None:
+    """Remove partitions from a dataset, and delete their shards."""
+    with reporting_failures():
+        shardmill.drop_partitions(dataset, partitions)
+        print(f"Dropped {', '.join(partitions)} from {dataset}")
+
+
+def _parse_variables(pairs: list[str] | None) -> dict[str, str]:
+    variables = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise SpecError(f"--set {pair}: write it as NAME=VALUE")
+        variables[name] = value
+    return variables

@@ -1,0 +1,60 @@
+"""`shardmill run`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from shardmill.cli.accounting import flaws, row_accounting
+from shardmill.cli.progress import ProgressLines
+from shardmill.cli.text import duration, printable, size
+from shardmill.etl.monitor import Monitor
+from shardmill.io import files
+from shardmill.io.manifest import MANIFEST, Manifest
+from shardmill.runners import run_watched
+
+
+def run_spec(spec: str, as_json: bool, **options: Any) -> None:
+    lines = ProgressLines()
+    monitor = Monitor(lines.update)
+    try:
+        with redirect_stdout(sys.stderr):  # Beam and the user's own functions may print.
+            outcome = run_watched(spec, monitor, **options)
+    finally:
+        lines.finish()
+    manifest = outcome.manifest and _this_run(outcome.manifest, options["append"])
+    status = "submitted" if not manifest else "unchanged" if outcome.unchanged else "written"
+    if as_json:
+        result = {
+            "status": status,
+            "path": outcome.path,
+            "manifest": files.join(outcome.path, MANIFEST),
+            "rows": manifest and manifest.rows.model_dump(),
+            "seconds": monitor.seconds,
+        }
+        print(json.dumps(result))
+    elif not manifest:
+        print(f"The job is running, and will write {printable(outcome.path)}")
+    else:
+        _summarise(manifest, outcome.path, outcome.unchanged, sum(monitor.seconds.values()))
+
+
+def _this_run(manifest: Manifest, appended: str | None) -> Manifest:
+    if not appended:
+        return manifest
+    return manifest.model_copy(update={"partitions": {appended: manifest.partitions[appended]}})
+
+
+def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -> None:
+    print(f"Rows\n{row_accounting(manifest.rows)}")
+    if found := flaws(manifest.partitions.values()):
+        print(f"Rows with a missing value, a NaN, or a key or token unseen in the fit\n{found}")
+    if manifest.rows.rejected:
+        print(f"Rejected records are in {printable(files.join(path, 'quarantine'))}")
+    if unchanged:
+        print(f"Unchanged: {printable(path)} already holds this spec's output for these inputs")
+        return
+    splits = [split for part in manifest.partitions.values() for split in part.splits.values()]
+    sizes = [shard.bytes for split in splits for shard in split.shards]
+    shards = f"{len(sizes):,} shard{'s' * (len(sizes) != 1)}"
+    print(f"Wrote {printable(path)} ({shards}, {size(sum(sizes))}) in {duration(seconds)}")
