@@ -1,0 +1,1 @@
+from tests.gcs import gcs, gcs_emulator  # noqa: F401
