@@ -136,7 +136,7 @@ class _Builder:
         if (read := self._read(Cells(context.data, *parts)[order], owners)) is None:
             return None
         values, counts = read
-        step_width = np.prod(self._type.shape[1:], dtype=np.int64)
+        step_width = ColumnType(self._type.dtype, self._type.shape[1:]).width
         self._check(is_step & (counts != step_width), owners, counts, "has a step of {} values")
         totals = np.bincount(np.searchsorted(rows, owners), counts, len(rows)).astype(np.int64)
         return self._shape(values, totals, in_lists | in_context, rows)

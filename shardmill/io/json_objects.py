@@ -28,7 +28,7 @@ def object_lines(lines: Lines) -> tuple[pa.Array, Ints, Faults]:
     for row in np.flatnonzero(~is_object & matches(strings, r"\S")).tolist():
         faults[row] = "malformed record", "it is not one whole JSON object"
     for row in _too_deep(strings).tolist():
-        faults[row] = "malformed record", f"it is nested over {_MAX_DEPTH} levels deep"
+        faults[row] = "malformed record", f"its brackets are unmatched, or over {_MAX_DEPTH} deep"
         is_object[row] = False
     return strings, np.flatnonzero(is_object), faults
 
@@ -42,7 +42,7 @@ def _too_deep(strings: pa.Array) -> Ints:
     brackets = pc.replace_substring_regex(strings.take(rows), r'"([^"\\]|\\.)*"|[^\[\]{}"]+', "")
     for _ in range(_MAX_DEPTH):
         brackets = pc.replace_substring_regex(brackets, r"\[\]|\{\}", "")
-    return rows[np.asarray(pc.binary_length(brackets)) > _MAX_DEPTH]
+    return rows[np.asarray(pc.binary_length(brackets)) > 0]
 
 
 def parse_objects(

@@ -150,6 +150,8 @@ def read_lines(
     for is_last in blocks_of(window, path, block_bytes):
         data = window.data
         if is_last and len(data) and data[-1] != ord("\n"):
+            if not first_line and ord("\r") in data[:-1]:
+                raise DataError(f"{path} ends its lines with carriage returns; save it with LF")
             data = np.append(data, np.uint8(ord("\n")))
         bounds = np.r_[0, np.flatnonzero(data == ord("\n")) + 1]
         if len(bounds) > 1:

@@ -21,13 +21,12 @@ _TIME = r"( \d\d?:\d\d(:\d\d)?)?"
 _ZONE = r"(Z|[-+]\d\d(:?\d\d)?)"
 ISO_DATE = rf"\d{{4}}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{{1,9}})?)?{_ZONE}?)?"
 _LOCAL_DATE = rf"(\d\d?[./-]\d\d?[./-](19|20)\d\d|\d{{4}}/\d\d?/\d\d?){_TIME}"
-_ZERO_PADDED = r"^\s*[-+]?0[0-9xX]"
 NUMBER = rf"{_SIGN}((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 
 # What a value looks like, by the first pattern that it matches.
 _LOOKS = {
-    "id": r"[-+]?(0\d+|\d{20,})",
-    "integer": rf"{_SIGN}\d{{1,15}}",
+    "integer": rf"{_SIGN}(0|[1-9]\d{{0,14}})",
+    "id": rf"{_SIGN}(0\d+(\.\d*)?|\d{{20,}})",
     "long": rf"{_SIGN}\d+",  # A float would round it.
     "float": rf"{NUMBER}|{_SIGN}(\d+,\d+|\d{{1,3}}([.,\pZ']\d{{3}})+[.,]\d+|\d{{1,3}}(,\d{{3}})+)",
     "bool": "(?i:true|false)",
@@ -89,9 +88,10 @@ def parse_column(
         values = _timestamps(strings, notation or Notation())
     else:
         values = _numbers(strings, kind, notation or Notation())
-        if not declared:  # 007 and 7 may be two ids.
-            padded = matches(strings, _ZERO_PADDED)
-            values = pc.if_else(padded, None, values) if padded.any() else values
+        if not declared:  # 007 and 7 may be two ids, and so may two long ones that round alike.
+            too_long = r"|\d{16,}\s*$" if kind.dtype in FLOATS else ""
+            is_id = matches(strings, rf"^\s*[-+]?(0[0-9xX]{too_long})")
+            values = pc.if_else(is_id, None, values) if is_id.any() else values
     faults: Faults = {}
     if values.null_count > strings.null_count:
         rows = np.flatnonzero(np.asarray(pc.and_(values.is_null(), strings.is_valid())))

@@ -172,5 +172,5 @@ def read_frames(
 def _bad_header(status: int, length: int, record: int) -> tuple[str, str]:
     if status == _TOO_LONG:
         return "record too large", f"it claims {length} bytes, and the limit is {MAX_RECORD_BYTES}"
-    hint = ", or this is not a TFRecord file" if record == 0 else ""
+    hint = ", or this is not a TFRecord file and needs source.format" if record == 0 else ""
     return "bad checksum", f"the record's length is damaged{hint}"

@@ -135,6 +135,7 @@ def test_what_is_ambiguous_names_its_option(tmp_path, content, message, options,
         ("id\n9999999999999999998\n1\n", {"id": [b"9999999999999999998", b"1"]}),
         ("id\n9007199254740993\n1e18\n", {"id": [b"9007199254740993", b"1e18"]}),
         ("id\n9007199254740993\n0\n", {"id": [9007199254740993, 0]}),
+        ("code\n03.1\n3.1\n0.5\n", {"code": [b"03.1", b"3.1", b"0.5"]}),
         ("id\n0x1f\n0x2\n31\n", {"id": [b"0x1f", b"0x2", b"31"]}),
         ("ok\nTRUE\nfalse\n", {"ok": [True, False]}),
         (",a\n0,x\n1,y\n", {"column0": [0, 1], "a": [b"x", b"y"]}),
@@ -202,6 +203,13 @@ def test_values_past_the_sample_are_never_bent(tmp_path, monkeypatch):
     assert result.faults == [(500, "wrong type"), (501, "wrong type")]
     assert result.columns["v"][-1] == 3
     assert read(path, schema={"id": "int", "v": "float"}).columns["id"] == [7] * 503
+
+
+def test_long_ids_are_not_rounded_for_another_shards_floats(tmp_path):
+    write(tmp_path / "a.csv", "id\n9007199254740993\n")
+    write(tmp_path / "b.csv", "id\n1.5\n")
+    with pytest.raises(DataError, match="'id' holds '9007199254740993', but its type is float64"):
+        read(tmp_path)
 
 
 def test_shards_unify(tmp_path):

@@ -82,6 +82,13 @@ def test_many_brackets_are_not_deep_nesting(tmp_path):
     assert result.columns == {"code": [b"[{" * 200], "points": [row["points"]]}
 
 
+def test_a_key_that_is_an_object_on_most_lines(tmp_path):
+    write(tmp_path / "a.jsonl", '{"u": {"id": 1}}\n{"u": 5}\n{"u": {"id": 3}}\n')
+    write(tmp_path / "b.jsonl", '{"u": null}\n')
+    result = read(tmp_path, collect=True)
+    assert (result.columns["u.id"], result.faults) == ([1, 3, None], [(1, "wrong type")])
+
+
 def test_late_floats_and_keys(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl", '{"v": 1}\n' * 50 + '{"v": 2.5}\n{"v": 1, "late": 2}\n')
     assert read(path).types == {"v": "float64", "late": "int64"}
@@ -118,6 +125,11 @@ def test_aligned_text_of_different_lengths(tmp_path, piece_bytes, order):
     paths = {"a": write(tmp_path / "a.txt", "x\n" * 30), "b": write(tmp_path / "b.txt", "y\n" * 31)}
     with pytest.raises(DataError, match=r"a.txt has 30 lines, but .*b.txt.* has more"):
         read(arrays={name: paths[name] for name in order}, piece_bytes=piece_bytes)
+
+
+def test_carriage_returns_alone_do_not_pass_for_one_line(tmp_path):
+    with pytest.raises(DataError, match="carriage returns"):
+        read(write(tmp_path / "a.txt", "one\rtwo\r"))
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):

@@ -122,7 +122,8 @@ def _decode(lines: Lines, fields: pa.Schema, path: str, request: Request) -> Chu
             for row in rows[np.asarray(parts[-1][name].is_valid())].tolist():
                 faults.setdefault(row, unknown_column(name))
     rows = np.concatenate(parsed)
-    columns, misfits = {}, {}
+    columns = {}
+    misfits: Faults = {}
     wanted = {name: kind for name, kind in request.columns.items() if name in parts[0]}
     arrays = {name: pa.concat_arrays([part[name] for part in parts]) for name in wanted}
     for name, kind in wanted.items():

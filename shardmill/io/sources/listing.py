@@ -61,12 +61,14 @@ def _match_one(pattern: str, format_name: str | None) -> list[Input]:
     if is_folder := not matches:
         matches = files.glob(files.join(pattern, "**", "*"))
     for name, (module, marker) in registry.CATALOGS.items():
-        if format_name == name or (format_name is None and is_folder):
-            marked = [file.path for file in matches if posixpath.basename(file.path) == marker]
-            if marked:
-                return registry.load(module).list_shards(marked)
-            if format_name == name:
-                return []
+        marked = [file.path for file in matches if posixpath.basename(file.path) == marker]
+        # A folder of raw files may also hold an earlier run's output, which must not stand for it.
+        homes = tuple(path.removesuffix(marker) for path in marked)
+        is_catalog = (is_folder or len(matches) == 1) and all(
+            f.path.startswith(homes) for f in matches
+        )
+        if format_name == name or (format_name is None and marked and is_catalog):
+            return registry.load(module).list_shards(marked) if marked else []
     matches = [file for file in matches if posixpath.basename(file.path) not in _MARKERS]
     images = [file for file in matches if registry.format_name(file.path) == "images"]
     if format_name in (None, "images") and 2 * len(images) > len(matches):

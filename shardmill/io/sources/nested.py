@@ -17,7 +17,7 @@ from shardmill.schema import UNKNOWN, ColumnType
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
     """A struct's fields become `outer.inner`, and a list of structs a list for each field."""
-    found = {}
+    found: dict[str, pa.Array] = {}
     for name, array in zip(table.schema.names, table.columns, strict=True):
         whole = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         found.update(_leaves(name, whole))

@@ -64,7 +64,7 @@ class CsvSpec(Section):
     """The character around a field that holds a delimiter, or "" if quotes are plain text."""
     header_line: Annotated[int, Field(ge=0)] | None = None
     """The line with the column names, from 1. With 0, they are column0, column1 and so on."""
-    missing: OneOrMore[str] = Field(list(_MISSING))
+    missing: OneOrMore[str] = Field(default=list(_MISSING))
     """The words that mean no value, in any column. An empty field always does."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is set, numbers may group their thousands."""
@@ -92,7 +92,7 @@ class SourceSpec(Section):
     """Overrides the format that the suffix names."""
     types: dict[str, Annotated[str, AfterValidator(_check_type)]] = Field({}, alias="schema")
     """Types such as int64, float32[28, 28] or bytes[?]. Other columns are inferred."""
-    raw: OneOrMore[str] = Field([])
+    raw: OneOrMore[str] = Field(default=[])
     """TFRecord features that hold packed little-endian numbers of their declared type."""
     pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
     """Makes columns from the end of each file's path, as in `{subject}_{trial}.npy`."""

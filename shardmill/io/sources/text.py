@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from shardmill.columns import Column
+from shardmill.io.bad_records import BadRecord
 from shardmill.io.sources.format import Chunk, Input, Piece, Request
 from shardmill.io.sources.lines import LineFormat
 from shardmill.io.text_files import as_strings
@@ -23,7 +24,8 @@ class TextFormat(LineFormat):
         """A blank line is a missing value, and a row without any value is no row."""
         names = self.spec.arrays or ["text"]
         for blocks in self.lines(piece, request.reject, request.batch_bytes):
-            columns, bad = {}, {}
+            columns = {}
+            bad: dict[int, BadRecord] = {}
             filled = np.zeros(len(blocks[0]), bool)
             for name, file, lines in zip(names, piece.input.files, blocks, strict=True):
                 strings, faults = as_strings(lines.data, lines.bounds)
