@@ -10,7 +10,7 @@ import tensorflow as tf
 from shardmill.errors import SpecError
 from shardmill.io.manifest import Feature, Shard
 from shardmill.training.elements import Columns
-from shardmill.training.reader import Reader, Spans, Task, decode_numbers
+from shardmill.training.reader import Reader, Spans, Task, decode_numbers, read_strings
 
 _LIST_TYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 
@@ -43,7 +43,9 @@ class ExampleReader(Reader):
         return {"path": spans.paths(self._paths), "start": spans.starts, "rows": spans.rows}
 
     def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
-        records = tf.data.TFRecordDataset(task["path"], self._compression)
+        records = read_strings(
+            tf.raw_ops.TFRecordDataset, task["path"], compression_type=self._compression
+        )
         if spans.rows.sum() < sum(self.file_rows):
             records = records.skip(task["start"]).take(task["rows"])
         return records.batch(spans.block_rows)

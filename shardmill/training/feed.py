@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,7 @@ from shardmill.training.windows import Windows
 AUTOTUNE = tf.data.AUTOTUNE
 _RECORDS_AT_ONCE = 512
 
-Worker = tuple[int, int] | tf.distribute.InputContext
+Worker: TypeAlias = tuple[int, int] | tf.distribute.InputContext
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,21 +81,23 @@ def block_ranges(spans: Spans, file_bytes: Any, data_offset: Any, row_bytes: Any
 
 def read_blocks(path: tf.Tensor, ranges: Task) -> tf.data.Dataset:
     """One string for each block."""
-    # The op itself, since the Python class wraps it in a function that is slow to start.
     short, full = (
-        tf.data.experimental.from_variant(
-            tf.raw_ops.FixedLengthRecordDataset(
-                filenames=path,
-                header_bytes=header,
-                record_bytes=block,
-                footer_bytes=footer,
-                buffer_size=_READ_BYTES,
-            ),
-            tf.TensorSpec((), tf.string),
+        read_strings(
+            tf.raw_ops.FixedLengthRecordDataset,
+            path,
+            header_bytes=header,
+            record_bytes=block,
+            footer_bytes=footer,
         )
         for header, block, footer in (ranges["short"], ranges["full"])
     )
     return short.concatenate(full)
+
+
+def read_strings(op: Any, path: tf.Tensor, **arguments: Any) -> tf.data.Dataset:
+    """Run a reading op bare. Its Python class adds a step that slows the start and each record."""
+    variant = op(filenames=path, buffer_size=_READ_BYTES, **arguments)
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec((), tf.string))
 
 
 def decode_numbers(data: tf.Tensor, dtype: tf.DType, *, little_endian: bool = True) -> tf.Tensor:

@@ -37,7 +37,9 @@ class Windows:
         self._reader, self._where, self._finish = reader, where, finish
         fitting_rows = max(_BLOCK_BYTES // reader.row_bytes, 1)
         block_rows = min(2 ** int(math.log2(fitting_rows)), _BLOCK_ROWS)
-        window_rows = max(_WINDOW_BYTES // reader.row_bytes, 4 * batch_size)
+        window_rows = max(
+            _WINDOW_BYTES // reader.row_bytes, min(4 * batch_size, int(share[:, 2].sum()))
+        )
         self._window_blocks = max(math.ceil(window_rows / block_rows), _WINDOW_BLOCKS)
         self._spans = Spans(share[:, 0], share[:, 1], share[:, 2], block_rows)
         self._tasks = tf.data.Dataset.from_tensor_slices(reader.tasks(self._spans))

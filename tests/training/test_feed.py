@@ -55,6 +55,7 @@ def test_only_train_is_shuffled_by_default(make_dataset):
 def test_cardinality_is_known(load):
     assert [len(batch) for batch in load(batch_size=25_000)] == [25_000, 25_000, 10_000]
     assert len(load(batch_size=25_000, epochs=2)) == 6
+    assert [len(batch) for batch in load(batch_size=10**9)] == [ROWS]
     whole = load(batch_size=25_000, drop_remainder=True, prefetch="device")
     assert len(whole) == len(list(whole)) == 2 and whole.element_spec.shape == [25_000]
     endless = load(batch_size=25_000, epochs=None, prefetch=False)
