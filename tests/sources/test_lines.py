@@ -89,6 +89,12 @@ def test_a_key_that_is_an_object_on_most_lines(tmp_path):
     assert (result.columns["u.id"], result.faults) == ([1, 3, None], [(1, "wrong type")])
 
 
+def test_large_ids_and_large_floats(tmp_path):
+    row = {"ids": [2**63 + 1, 2**63 + 2], "mass": 1e30}
+    result = read(write(tmp_path / "a.jsonl", json.dumps(row)))
+    assert result.columns == {name: [value] for name, value in row.items()}
+
+
 def test_late_floats_and_keys(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl", '{"v": 1}\n' * 50 + '{"v": 2.5}\n{"v": 1, "late": 2}\n')
     assert read(path).types == {"v": "float64", "late": "int64"}

@@ -100,13 +100,19 @@ def _find_header(rows: Rows, syntax: Syntax, path: str, line: int | None) -> tup
             raise DataError(f"{path}: source.csv.header_line is {line}, but no row starts there")
         top = int(np.searchsorted(rows.lines, line))
         return top, _names(fields(top)[: rows.filled[top]], path)
-    tally = np.bincount(rows.filled)
-    width = int(np.flatnonzero(tally == tally.max())[-1])
-    for top in np.flatnonzero(rows.filled[:_MAX_TITLE_ROWS] >= max(width, 1)).tolist():
+    tally = np.bincount(rows.fields.clip(0))
+    usual = np.flatnonzero(tally == tally.max())[-1]
+    width = int(rows.filled[rows.fields == usual].max(initial=1))
+    for top in np.flatnonzero(rows.filled[:_MAX_TITLE_ROWS] >= width).tolist():
         names = fields(top)[: rows.filled[top]]
         if 2 * sum(map(bool, names)) > width or (top == 0 and len(names) == 2 and not names[0]):
-            below = fields(top + 1) if top + 1 < len(rows) and top + 1 not in faults else []
-            if not _looks_like_data(names, below):
+            # It could be data if it holds a number, or if the line just above could be the header.
+            follows_text = top > 0 and rows.lines[top] - rows.lines[top - 1] == 1
+            in_doubt = follows_text or any(map(_NUMBER.fullmatch, names))
+            below = (
+                fields(row) for row in range(len(rows))[top + 1 : top + 6] if row not in faults
+            )
+            if not in_doubt or any(_has_word_above_number(names, values) for values in below):
                 return top, _names(names, path)
             break
     if 0 in faults:
@@ -123,12 +129,10 @@ def _fields(text: pa.Array, syntax: Syntax, count: int) -> list[str]:
     return [(column[0].as_py() or "").strip() for column in columns.values()]
 
 
-def _looks_like_data(names: list[str], below: list[str]) -> bool:
-    """Names can be numbers, such as years; but then some word must stand above a number."""
-    is_number = _NUMBER.fullmatch
-    pairs = zip(names, below, strict=False)
-    return any(map(is_number, names)) and not any(
-        name and not is_number(name) and is_number(value) for name, value in pairs
+def _has_word_above_number(names: list[str], values: list[str]) -> bool:
+    return any(
+        name and not _NUMBER.fullmatch(name) and _NUMBER.fullmatch(value.replace(",", "."))
+        for name, value in zip(names, values, strict=False)
     )
 
 

@@ -82,14 +82,16 @@ def _infer_type(array: pa.Array, route: Route, strings: pa.Array, rows: Ints) ->
         return _TIMESTAMP
     if kind and kind.dtype == "timestamp" and kind.shape:
         return _as_list(ColumnType("bytes", kind.shape))
-    if kind and None in route and kind.width:  # A list of objects is never a tensor.
-        return _as_list(kind)
-    if kind == ColumnType("float64") and (pc.max(array).as_py() or 0) >= 1 << 63:
-        # Arrow rounds ids that pass int64 to floats, where they collide.
-        exact = fields_at({route: pa.uint64()})
-        if len(next(parse_objects(strings, rows, exact, others=False))[0]) == len(rows):
-            return ColumnType("uint64")
-    return kind
+    if kind and kind.dtype == "float64":
+        numbers = pc.list_flatten(array, recursive=True) if kind.shape else array
+        if (pc.max(numbers).as_py() or 0) >= 1 << 63:
+            # Arrow rounds ids that pass int64 to floats, where they collide.
+            exact = ColumnType("uint64", kind.shape)
+            fields = fields_at(dict([_field(route, exact)]))
+            part, table = next(parse_objects(strings, rows, fields, others=False))
+            kind = exact if len(part) == len(rows) and isinstance(table, pa.Table) else kind
+    # A list of objects is never a tensor.
+    return _as_list(kind) if kind and None in route and kind.width else kind
 
 
 def _elect(votes: Counter[ColumnType]) -> ColumnType:

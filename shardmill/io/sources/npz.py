@@ -76,6 +76,8 @@ def _open_member(
     stream: BinaryIO, archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str
 ) -> OpenArray:
     name, path = member.filename.removesuffix(".npy"), f"{path}/{member.filename}"
+    if member.header_offset < 0:
+        raise zipfile.BadZipFile("its directory points outside it")
     content = cast(BinaryIO, archive.open(member))
     header = read_header(content, path)
     if member.compress_type:

@@ -166,7 +166,7 @@ def _open(path: str) -> Iterator[pq.ParquetFile]:
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-        except (OSError, pa.ArrowInvalid) as error:
+        except (OSError, pa.ArrowInvalid, UnicodeDecodeError) as error:
             if watched.has_failed:
                 raise
             raise _DamageError(" ".join(str(error).split())) from None
