@@ -14,6 +14,7 @@ _HOMES = {
     "SpecError": "errors",
     "Spec": "etl.spec",
     "run": "runners",
+    "drop_partitions": "io.commit",
     "ReadSource": "etl.ptransforms",
     "SplitRows": "etl.ptransforms",
     "FitAndApply": "etl.ptransforms",

@@ -1,36 +1,41 @@
 """One run from start to end, whichever runner executes it."""
 
-import hashlib
-import json
+import logging
 import tempfile
-import uuid
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from shardmill.etl import pipeline
-from shardmill.etl.job import Job, forget_statistics
+from shardmill.errors import ShardmillError
+from shardmill.etl.identity import check_partition_name, fingerprint, plan_run
 from shardmill.etl.monitor import Monitor
-from shardmill.etl.plan import Plan, make_plan
-from shardmill.etl.sink import Sink
+from shardmill.etl.plan import Plan
 from shardmill.etl.spec import Spec
 from shardmill.io import files
-from shardmill.io.commit import Destination
+from shardmill.io.commit.destination import Destination, new_run, stored_manifest
+from shardmill.io.commit.staging import Staging
 from shardmill.io.manifest import Manifest
 from shardmill.io.sources.format import Input
 
+if TYPE_CHECKING:
+    from shardmill.etl.job import Job
+
 _ONE_LEVEL_BYTES = 8 << 30
+_log = logging.getLogger(__name__)
 
 
 class Runner(Protocol):
-    is_distributed: bool  # Its workers share no disk, so rows go through Beam's shuffle.
+    # Its workers share no disk, so rows go through Beam's shuffle, and may outlive the launcher.
+    is_distributed: bool
     piece_bytes: int
 
-    def execute(self, job: Job, fingerprint: str, build: Any) -> bool:
+    def execute(self, job: "Job", fingerprint: str, build: Any) -> bool:
         """Make a pipeline, call `build(start)` with a PCollection of one element, and run it.
 
-        Returns whether the job has finished; False if it was left running.
+        Returns whether the job has finished; False if it was left running. An error means that it
+        has ended, unless the error's attribute `left_running` is true.
         """
 
 
@@ -49,10 +54,55 @@ def launch(
     overwrite: bool = False,
     append: str | None = None,
 ) -> Outcome:
-    plan, inputs = make_plan(spec)
-    destination = Destination(spec.output.path, uuid.uuid4().hex[:12], overwrite)
-    destination.check()
+    dataset = spec.output.path
+    with _naming_causes(dataset), _opening(dataset, append) as stored:
+        plan, inputs, intent = plan_run(spec, stored, append)
+        identity = fingerprint(plan, inputs, intent)
+        destination = Destination(dataset, new_run(), overwrite, intent)
+        if not destination.admits(stored, identity, [f for one in inputs for f in one.files]):
+            destination.discard()
+            return Outcome(dataset, stored, unchanged=True)
+        with destination.running(identity, outlives_launcher=runner.is_distributed):
+            if not _execute(plan, inputs, identity, destination, runner, monitor):
+                return Outcome(dataset, None)
+        manifest = Manifest.read(dataset)
+    partition = manifest.partitions.get(intent.partition)
+    if not partition or partition.fingerprint != identity:
+        raise ShardmillError(f"the job finished, but {dataset} holds the output of another run")
+    return Outcome(dataset, manifest)
+
+
+@contextmanager
+def _opening(dataset: str, append: str | None) -> Iterator[Manifest | None]:
+    """The stored manifest. Of several appends that find none, one fits while the others wait."""
+    if append is not None:
+        check_partition_name(append)
+    stored = stored_manifest(dataset)
+    if append and not stored:
+        first = Staging(dataset).lease("first")
+        with first.held(lambda: _log.info("Waiting for another run to fit %s", dataset)):
+            if not (stored := stored_manifest(dataset)):
+                yield None
+                return
+    yield stored
+
+
+def _execute(
+    plan: Plan,
+    inputs: list[Input],
+    identity: str,
+    destination: Destination,
+    runner: Runner,
+    monitor: Monitor,
+) -> bool:
+    # These import Beam, which takes longer than all of a run that has nothing to do.
+    from shardmill.etl import pipeline
+    from shardmill.etl.job import Job, forget_statistics
+    from shardmill.etl.sink import Sink
+
+    is_left_running = False
     with ExitStack() as stack:
+        stack.callback(lambda: is_left_running or destination.discard())
         stack.callback(forget_statistics)
         scratch = None
         if not runner.is_distributed:
@@ -60,23 +110,22 @@ def launch(
             if not files.is_local(scratch):
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-"))
         levels = 1 if sum(one.size for one in inputs) < _ONE_LEVEL_BYTES else 2
-        job = Job(plan, Sink(spec.output, destination, scratch, levels), runner.piece_bytes)
-        identity = fingerprint(plan, inputs)
+        job = Job(plan, Sink(plan.spec.output, destination, scratch, levels), runner.piece_bytes)
         build = partial(pipeline.build, job=job, inputs=inputs, fingerprint=identity)
         try:
             with monitor.watching(job.run):
-                finished = runner.execute(job, identity, build)
-        except BaseException as error:
-            destination.discard()
-            raise (
-                monitor.failure if isinstance(error, Exception) and monitor.failure else error
-            ) from None
-    return Outcome(spec.output.path, Manifest.read(spec.output.path) if finished else None)
+                is_left_running = not runner.execute(job, identity, build)
+        except Exception as error:
+            is_left_running = getattr(error, "left_running", False)
+            if is_left_running or not destination.is_committed():
+                raise (monitor.failure or error) from None
+    return not is_left_running
 
 
-def fingerprint(plan: Plan, inputs: list[Input]) -> str:
-    """Equal for runs that would write the same dataset."""
-    spec = plan.spec.model_dump(mode="json", exclude_defaults=True, exclude={"output": {"path"}})
-    listed = [vars(file) for one in inputs for file in one.files]
-    identity = [spec, plan.program.graph.digests, plan.earlier_fit, listed]
-    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+@contextmanager
+def _naming_causes(dataset: str) -> Iterator[None]:
+    """A full disk or a denied write is no bug, and needs no traceback."""
+    try:
+        yield
+    except OSError as error:
+        raise ShardmillError(f"{error.filename or dataset}: {error.strerror or error}") from error

@@ -87,6 +87,11 @@ class Partition(BaseModel):
     splits: dict[str, SplitFiles]
     quarantine: list[str] = []  # Files of bad records, relative to the dataset.
 
+    @property
+    def paths(self) -> list[str]:
+        shards = [shard.path for split in self.splits.values() for shard in split.shards]
+        return [*shards, *self.quarantine]
+
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
@@ -96,15 +101,21 @@ class Manifest(BaseModel):
     labels: list[str] = []
     compression: Literal["gzip"] | None = None
     fitted: str | None = None  # The folder of fitted state, relative to the dataset.
+    fitted_files: list[str] = []  # What that folder holds, relative to the dataset.
+    columns: dict[str, str] = {}  # The types of the input columns in use, which an append keeps.
+    program: str = ""  # A digest of what the spec computes from them.
     partitions: dict[str, Partition]
 
     @classmethod
     def read(cls, dataset: str | os.PathLike[str]) -> "Manifest":
         path = files.join(os.fspath(dataset), MANIFEST)
-        try:
-            return cls.parse(files.read_bytes(path), path)
-        except (FileNotFoundError, NotADirectoryError):
-            raise DataError(f"{dataset} is not a finished dataset: it has no {MANIFEST}") from None
+        while True:
+            try:
+                return cls.parse(files.read_bytes(path), path)
+            except (FileNotFoundError, NotADirectoryError):
+                if not files.exists(path):  # On GCS, a commit ends a read of the old manifest.
+                    message = f"{dataset} is not a finished dataset: it has no {MANIFEST}"
+                    raise DataError(message) from None
 
     @classmethod
     def parse(cls, content: bytes, path: str) -> "Manifest":
@@ -118,6 +129,15 @@ class Manifest(BaseModel):
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=1).encode()
+
+    @property
+    def paths(self) -> list[str]:
+        """All files but the manifest, relative to the dataset."""
+        return [*self.fitted_files, *(p for part in self.partitions.values() for p in part.paths)]
+
+    @property
+    def runs(self) -> list[str]:
+        return [partition.run for partition in self.partitions.values()]
 
     @property
     def split_names(self) -> list[str]:
@@ -139,7 +159,10 @@ class Manifest(BaseModel):
         if split not in self.split_names:
             raise SpecError(f"no split {split!r}; {did_you_mean(split, self.split_names)}")
         names = sorted(set(self.partitions if partitions is None else partitions))
-        for name in names:
+        self.check_partitions(names)
+        return [self.partitions[name].splits.get(split, SplitFiles()) for name in names]
+
+    def check_partitions(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
             if name not in self.partitions:
                 raise SpecError(f"no partition {name!r}; {did_you_mean(name, self.partitions)}")
-        return [self.partitions[name].splits.get(split, SplitFiles()) for name in names]

@@ -1,0 +1,78 @@
+"""What makes two runs the same run, and the plan of a run that adds to a dataset."""
+
+import hashlib
+import inspect
+import json
+import sys
+from dataclasses import replace
+from typing import Any
+
+from shardmill.errors import SpecError
+from shardmill.etl.plan import Plan, make_plan
+from shardmill.etl.spec import Spec
+from shardmill.io import files
+from shardmill.io.commit.rules import Intent, check_recipe, recipe_of
+from shardmill.io.manifest import Manifest
+from shardmill.io.sources.format import Input
+
+_MAX_NAME = 200
+
+
+def check_partition_name(name: str) -> None:
+    if not (0 < len(name) <= _MAX_NAME and name.isprintable() and name == name.strip()):
+        raise SpecError(
+            f"{name[:_MAX_NAME]!r} cannot name a partition; use 1 to {_MAX_NAME} printable "
+            "characters, with no space at either end"
+        )
+
+
+def plan_run(
+    spec: Spec, stored: Manifest | None, append: str | None
+) -> tuple[Plan, list[Input], Intent]:
+    """An append gets the dataset's fit, and reads its inputs in the types of the first run."""
+    intent = Intent(append, spec.model_dump(mode="json", exclude_defaults=True))
+    if append and stored:
+        check_recipe(spec.output.path, stored, intent)
+        intent = replace(intent, reused_fit=stored.fitted)
+        source = spec.source.model_copy(update={"types": stored.columns | spec.source.types})
+        fitted = stored.fitted and files.join(spec.output.path, stored.fitted)
+        spec = spec.model_copy(update={"source": source, "fitted": fitted})
+    plan, inputs = make_plan(spec)
+    return plan, inputs, replace(intent, columns=_columns(plan), program=_program(plan))
+
+
+def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
+    """Equal for runs that would write the same partition, wherever they write it."""
+    listed = [(one.split, [vars(file) for file in one.files]) for one in inputs]
+    # A partition goes with its dataset's fit, whether or not its own run made that.
+    fit = None if intent.append else (plan.earlier_fit, _preprocessing_source(plan))
+    recipe = recipe_of(intent.spec or {})
+    arrays = list(plan.spec.source.arrays or ())
+    return _digest([intent.partition, recipe, intent.program, intent.columns, fit, arrays, listed])
+
+
+def _columns(plan: Plan) -> dict[str, str]:
+    """As `source.schema` would declare them, which is before any windows are cut."""
+    types = plan.source.schema | plan.source._stored
+    used = plan.program.columns(range(len(plan.program.graph.nodes)))
+    return {name: str(types[name]) for name in sorted(used)}
+
+
+def _program(plan: Plan) -> str:
+    """Covers what comparing specs would miss: files that expressions read, and keys' order."""
+    split = plan.spec.split
+    order = list(split.fractions) if split and split.hash == "tfx" else None
+    claims = [*split.where] if split else None
+    return _digest([sorted(plan.program.graph.digests), order, claims or None])
+
+
+def _preprocessing_source(plan: Plan) -> str | None:
+    module = sys.modules.get((plan.spec.preprocessing_fn or "").partition(":")[0])
+    try:
+        return module and inspect.getsource(module)
+    except (OSError, TypeError):  # A notebook has none.
+        return None
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
