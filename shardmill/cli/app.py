@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work when called, so that `--help` is quick."""
 
+import json
 from typing import Annotated
 
 import typer
@@ -105,6 +106,14 @@ def drop(
     with reporting_failures():
         shardmill.drop_partitions(dataset, partitions)
         print(f"Dropped {', '.join(partitions)} from {dataset}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from shardmill.etl.spec_schema import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
 
 
 def _parse_variables(pairs: list[str] | None) -> dict[str, str]:

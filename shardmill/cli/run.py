@@ -7,6 +7,7 @@ from typing import Any
 
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
+from shardmill.cli.startup import import_for_local_run
 from shardmill.cli.text import duration, printable, size
 from shardmill.etl.monitor import Monitor
 from shardmill.io import files
@@ -15,6 +16,8 @@ from shardmill.runners import run_watched
 
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
+    if options["runner"] == "local":
+        import_for_local_run()
     lines = ProgressLines()
     monitor = Monitor(lines.update)
     try:

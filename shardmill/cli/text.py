@@ -20,7 +20,7 @@ def table(rows: Iterable[Sequence[object]], align: str) -> str:
 
 
 def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):  # noqa: B007
+    for unit in ("B", "kB", "MB", "GB", "TB"):
         if count < 999.5 or unit == "TB":
             break
         count /= 1000

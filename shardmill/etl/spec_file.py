@@ -1,30 +1,52 @@
-"""Spec files: YAML with variables, and errors that point at a line."""
+"""Opening a spec, so that its errors point at a line."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import yaml
-
 from shardmill.errors import SpecError
 from shardmill.etl.spec import Spec, validate
+from shardmill.etl.spec_yaml import YamlSpec
+from shardmill.etl.variables import fill
 from shardmill.io import files
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
+
+_MAX_BYTES = 16 << 20
 
 
 @contextmanager
 def open_spec(given: SpecLike, variables: Mapping[str, str] | None = None) -> Iterator[Spec]:
     """The spec, with absolute paths. A `SpecError` raised in the block is given its place."""
+    name, document, spec = "", YamlSpec(variables or {}), None
     try:
         if isinstance(given, Spec | Mapping):
-            spec = validate(Spec, given)
-            yield spec.relative_to(spec.folder)
+            folder = given.folder if isinstance(given, Spec) else os.getcwd()
+            content = fill(given, variables or {})
         else:
-            path = files.resolve(os.fspath(given), os.getcwd())
-            spec = validate(Spec, yaml.safe_load(files.read_bytes(path)))
-            yield spec.relative_to(os.path.dirname(path))
+            name = os.fspath(given)
+            path = files.resolve(name, os.getcwd())
+            folder, content = os.path.dirname(path), document.read(_read(path))
+        spec = validate(Spec, content)
+        yield spec.relative_to(folder)
     except SpecError as error:
-        place = ".".join(map(str, error.at))
-        raise SpecError(f"{place}: {error}" if place else str(error)) from None
+        if spec and not error.at:  # About an argument, not about the spec.
+            raise
+        line = document.line_of(error.at)
+        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in error.at)
+        parts = [f"{name}, line {line}" if line else name, keys.removeprefix("."), str(error)]
+        raise SpecError(": ".join(filter(None, parts)), error.at) from None
+
+
+def _read(path: str) -> bytes:
+    try:
+        with files.open_file(path) as stream:
+            content = stream.read(_MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        raise SpecError("there is no such spec file") from None
+    except IsADirectoryError:
+        raise SpecError("this is a folder, not a spec file") from None
+    if len(content) > _MAX_BYTES:
+        raise SpecError(f"a spec has at most {_MAX_BYTES >> 20} MiB; for data, `init` writes one")
+    return content
