@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 demo: .venv/demo.installed
 	$(BIN)/python examples/flights/demo.py
 
-test: .venv/dev.installed
+test: .venv/dev.installed airflow-env browser
 	$(BIN)/python -m pytest
 
 lint: .venv/dev.installed
@@ -25,3 +25,5 @@ $(BIN)/uv:
 .venv/%.installed: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --python $(BIN)/python --editable '.[$*]'
 	touch $@
+
+include make/*.mk

@@ -8,7 +8,7 @@ from typing import Any
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
 from shardmill.cli.startup import import_for_local_run
-from shardmill.cli.text import duration, printable, size
+from shardmill.report.text import counted, duration, printable, size
 from shardmill.etl.monitor import Monitor
 from shardmill.io import files
 from shardmill.io.manifest import MANIFEST, Manifest
@@ -51,7 +51,7 @@ def _this_run(manifest: Manifest, appended: str | None) -> Manifest:
 def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -> None:
     print(f"Rows\n{row_accounting(manifest.rows)}")
     if found := flaws(manifest.partitions.values()):
-        print(f"Rows with a missing value, a NaN, or a key or token unseen in the fit\n{found}")
+        print(found)
     if manifest.rows.rejected:
         print(f"Rejected records are in {printable(files.join(path, 'quarantine'))}")
     if unchanged:
@@ -59,5 +59,5 @@ def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -
         return
     splits = [split for part in manifest.partitions.values() for split in part.splits.values()]
     sizes = [shard.bytes for split in splits for shard in split.shards]
-    shards = f"{len(sizes):,} shard{'s' * (len(sizes) != 1)}"
+    shards = counted(len(sizes), "shard")
     print(f"Wrote {printable(path)} ({shards}, {size(sum(sizes))}) in {duration(seconds)}")

@@ -17,6 +17,7 @@ from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.sink import Visit, WriteShards
 from shardmill.etl.stages import Gather, Spread
+from shardmill.io import files
 from shardmill.io.sources.format import Input
 from shardmill.transforms.combine import MergeSummaries
 
@@ -47,11 +48,11 @@ def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: s
             )
         )
 
-    files = [file for one in inputs for file in one.files]
+    listed = [file for one in inputs for file in one.files]
     _ = (
         ready
         | WriteShards(job.sink, scan, partial(steps.check, job))
-        | "Commit" >> beam.Map(partial(steps.commit, job, files, fingerprint))
+        | "Commit" >> beam.Map(partial(steps.commit, job, listed, fingerprint))
     )
 
 
@@ -90,7 +91,10 @@ class _FitPreprocessor(beam.PTransform):
             | Spread(partial(_begin, job, "analyze"))
             | "Read train" >> beam.FlatMapTuple(lambda task, _: steps.train_batches(job, task))
         )
-        saved = job.plan.preprocessor.fit(train, job.fitted_folder) | beam.Map(lambda _: None)
+        scratch = files.join(job.sink.scratch or job.sink.destination.staging, "_tft")
+        saved = job.plan.preprocessor.fit(train, job.fitted_folder, scratch) | beam.Map(
+            lambda _: None
+        )
         return (saved, ready) | beam.Flatten() | Gather(_nothing)
 
 

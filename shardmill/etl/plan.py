@@ -1,6 +1,7 @@
 """A spec checked against its inputs: all that is known before any row is processed."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -9,9 +10,10 @@ from shardmill.errors import DataError, SpecError, did_you_mean
 from shardmill.etl.spec import Spec
 from shardmill.io.sources.format import Input
 from shardmill.io.sources.source import Source
-from shardmill.rows import TRAIN
+from shardmill.rows import TRAIN, Rows
+from shardmill.schema import Schema
 from shardmill.spec_section import check_split_name
-from shardmill.transforms.compiler import compile_program
+from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.fitted import Fitted, fitted_folder
 from shardmill.transforms.program import Program
 
@@ -21,14 +23,27 @@ _EXPRESSIONS = {"features", "artifacts", "labels", "preprocessing_fn"}
 class Preprocessor(Protocol):
     """A step with a fit of its own, applied to the program's features. It is sent to workers."""
 
-    def fit(self, train: Any, folder: str) -> Any:
-        """Fit on a PCollection of Arrow batches, and save into `folder`.
+    @property
+    def digest(self) -> str:
+        """Changes when its code does."""
+
+    @property
+    def features(self) -> tuple[str, ...]: ...
+
+    def batches(self, rows: Rows) -> Iterator[Any]:
+        """The rows as `fit` takes them."""
+
+    def fit(self, train: Any, folder: str, scratch: str) -> Any:
+        """Fit on a PCollection of batches, and save into `folder`.
 
         Returns a PCollection that is complete once all is saved.
         """
 
-    def apply(self, columns: dict[str, Column], folder: str) -> dict[str, Column]:
+    def apply(self, rows: Rows, folder: str) -> dict[str, Column]:
         """Transform a batch, which may have no rows, with the fit in `folder`."""
+
+    def explain(self, error: BaseException) -> BaseException:
+        """A pipeline's failure, in the user's terms if it came from `fit`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,26 +76,34 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     program = compile_program(spec, source.schema, derived=source.derived, folder=spec.folder)
     phases = program.phases(earlier.tables_for(program) if earlier else ())
     names = spec.split.names if spec.split else _given_splits(spec, inputs)
-    on_train = [at for phase in phases for at in phase if program.graph[at].sees.splits == TRAIN]  # type: ignore[union-attr]
-    if TRAIN not in names and (on_train or (spec.preprocessing_fn and not earlier)):
-        message = (
-            f"statistics are fitted on a split named train, but the splits are {', '.join(names)}"
-        )
+    seen = (program.graph[position].sees for phase in phases for position in phase)
+    fits_on_train = any(sees and sees.splits == TRAIN for sees in seen)
+    if TRAIN not in names and (fits_on_train or (spec.preprocessing_fn and not earlier)):
+        message = f"statistics are fitted on a split named train, and there are only {names}"
         raise SpecError(message, ("split",) if spec.split else ("source",))
     for name in spec.output.shards if isinstance(spec.output.shards, dict) else ():
         if name not in names:
-            raise SpecError(
-                f"no such split; {did_you_mean(name, names)}", ("output", "shards", name)
-            )
-    preprocessor = None
-    if spec.preprocessing_fn:
-        try:
-            bridge = import_module("shardmill.tft.preprocessor")
-        except ModuleNotFoundError as error:
-            message = f"it needs {error.name}; install shardmill with its `tft` extra"
-            raise SpecError(message, ("preprocessing_fn",)) from None
-        preprocessor = bridge.load(spec.preprocessing_fn, source.schema, spec.folder)
+            message = f"no such split; {did_you_mean(name, names)}"
+            raise SpecError(message, ("output", "shards", name))
+    preprocessor = _load_preprocessor(spec, source.schema, folder)
+    features = list(program.features)
+    if preprocessor:
+        features = [*preprocessor.features, *(program.features.keys() - source.schema.keys())]
+    check_labels(spec.labels, features)
     return Plan(spec, source, program, names, phases, folder, preprocessor), inputs
+
+
+def _load_preprocessor(spec: Spec, schema: Schema, earlier_fit: str | None) -> Preprocessor | None:
+    if not spec.preprocessing_fn:
+        return None
+    try:
+        bridge = import_module("shardmill.tft.preprocessor")
+    except ModuleNotFoundError as error:
+        message = f"it needs {error.name}; install shardmill with its `tft` extra"
+        raise SpecError(message, ("preprocessing_fn",)) from None
+    if earlier_fit:
+        return bridge.reuse(earlier_fit, schema)
+    return bridge.load(spec.preprocessing_fn, schema, spec.folder)
 
 
 def _given_splits(spec: Spec, inputs: list[Input]) -> tuple[str, ...]:
@@ -97,7 +120,14 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
     fitted_on = program.graph.reach(
         [*earlier.tables, *program.features.values()], through_analyzers=True
     )
-    types = {name: str(program.inputs[name]) for name in program.columns(fitted_on)}
+    kinds = {name: program.inputs[name] for name in program.columns(fitted_on)}
+    if spec.source.window:  # Declared types are those before windows are cut.
+        kinds = {name: replace(kind, shape=kind.shape[1:]) for name, kind in kinds.items()}
+    types = {name: str(kind) for name, kind in kinds.items()}
     source = spec.source.model_copy(update={"types": types | spec.source.types})
     inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
-    return spec.model_copy(update={**inherited, "source": source})
+    spec = spec.model_copy(update={**inherited, "source": source})
+    if spec.preprocessing_fn != earlier.expressions.get("preprocessing_fn"):
+        message = f"{spec.fitted} was not fitted by {spec.preprocessing_fn or 'features'}"
+        raise SpecError(message, ("fitted",))
+    return spec

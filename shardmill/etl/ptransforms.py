@@ -35,7 +35,7 @@ from shardmill.schema import ROW_ID, SPLIT, ColumnType, Schema
 from shardmill.spec_section import check_split_name
 from shardmill.transforms.canonical import hash_rows
 from shardmill.transforms.combine import MergeSummaries, finish, keyed_summaries
-from shardmill.transforms.compiler import compile_program
+from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.fitted import Fitted
 from shardmill.transforms.graph import Tables
 from shardmill.transforms.program import Program
@@ -115,6 +115,7 @@ class FitAndApply(beam.PTransform):
         super().__init__()
         spec = validate(RowsSpec, {"features": features, "labels": labels, "filter": filter})
         self._program = _compile(spec, schema)
+        check_labels(spec.labels, self._program.features)
         self._expressions = spec.model_dump(include={"features", "artifacts", "labels"})
 
     def expand(self, batches: beam.PCollection) -> Any:  # Beam warns about a tuple's annotation.

@@ -55,7 +55,7 @@ def read_piece(
                 break
             except RowError as error:
                 for row in np.flatnonzero(np.isin(ids, error.rows)):
-                    reject(_bad_row(piece.input, chunk, row, error))
+                    reject(_bad_row(plan, piece.input, chunk, row, error))
                 rows = rows.keep(~np.isin(rows.ids, error.rows))
         tally.read += len(rows)
         tally.filtered.update(dropped)
@@ -63,23 +63,27 @@ def read_piece(
 
 
 @contextmanager
-def naming_rows(task: Task) -> Iterator[None]:
+def naming_rows(job: Job, task: Task) -> Iterator[None]:
     """Turn a `RowError` into one that names file and record."""
     try:
         yield
     except RowError as error:
         ordinal, record = place_of(int(error.rows[0]))
-        path = next(piece.input.path for piece in task.pieces if piece.input.ordinal == ordinal)
-        fail(BadRecord(path, record, None, error.cause, error.detail))
+        source = next(piece.input for piece in task.pieces if piece.input.ordinal == ordinal)
+        fail(BadRecord(*_place(job.plan, source, record), None, error.cause, error.detail))
 
 
-def _bad_row(source: Input, chunk: Chunk, row: int, error: RowError) -> BadRecord:
+def _bad_row(plan: Plan, source: Input, chunk: Chunk, row: int, error: RowError) -> BadRecord:
     offset = None if chunk.offsets is None else int(chunk.offsets[row])
     values = to_batch({name: one.take(np.array([row])) for name, one in chunk.columns.items()})
     content = repr(values.to_pylist()[0]).encode()
-    return BadRecord(
-        source.path, int(chunk.records[row]), offset, error.cause, error.detail, content
-    )
+    place = _place(plan, source, int(chunk.records[row]))
+    return BadRecord(*place, offset, error.cause, error.detail, content)
+
+
+def _place(plan: Plan, source: Input, record: int) -> tuple[str, int]:
+    row_is_file = plan.source.format.row_is_file
+    return (source.files[record].path, 0) if row_is_file else (source.path, record)
 
 
 def _all_columns(plan: Plan) -> list[str]:

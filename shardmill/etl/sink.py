@@ -92,8 +92,13 @@ class WriteShards(beam.PTransform):
                 | f"Level {level}" >> beam.GroupByKey()
                 | f"Route {level}" >> beam.FlatMap(_route_further, sink.levels - level)
             )
-        shards = routed | beam.GroupByKey() | "Write" >> beam.FlatMap(_write_group, sink)
-        return (shards, tally | "Keep" >> beam.Map(_slim)) | beam.Flatten()
+        # Beam would try to give the union of two dataclasses a schema.
+        write = beam.FlatMap(_write_group, sink).with_output_types(Any)
+        keep = beam.Map(_slim).with_output_types(Any)
+        return (
+            routed | beam.GroupByKey() | "Write" >> write,
+            tally | "Keep" >> keep,
+        ) | beam.Flatten()
 
 
 def _count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-import pyarrow as pa
-
-from shardmill.columns import to_batch
 from shardmill.errors import DataError
 from shardmill.etl.describe import describe
 from shardmill.etl.job import Job, Task
@@ -55,7 +53,7 @@ def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
         for rows in read_task(job, task, program.fit_columns(positions), Tally()):
             yield program.summarise(rows, positions, tables)
 
-    with monitor_of(job.run).working(), naming_rows(task):
+    with monitor_of(job.run).working(), naming_rows(job, task):
         yield from keyed_summaries(program.analyzers_at(positions), summaries())
 
 
@@ -65,15 +63,15 @@ def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:
         job.save_phase(phase, finish(analyzers, buckets))
 
 
-def train_batches(job: Job, task: Task) -> Iterator[pa.RecordBatch]:
-    with monitor_of(job.run).working(), naming_rows(task):
+def train_batches(job: Job, task: Task) -> Iterator[Any]:
+    assert job.plan.preprocessor
+    with monitor_of(job.run).working(), naming_rows(job, task):
         for rows in _features(job, task, Tally()):
-            if len(train := rows.keep(rows.in_split(TRAIN))):
-                yield to_batch(_without_weight(job, train.columns))
+            yield from job.plan.preprocessor.batches(rows.keep(rows.in_split(TRAIN)))
 
 
 def pack(job: Job, task: Task, tally: Tally) -> Blocks:
-    with monitor_of(job.run).working(), naming_rows(task):
+    with monitor_of(job.run).working(), naming_rows(job, task):
         batches = (_preprocess(job, rows) for rows in _features(job, task, tally))
         yield from tally.pack(batches, job.sink.output.seed)
 
@@ -91,10 +89,10 @@ def check(job: Job, tally: Tally) -> Tally:
             fates += [
                 f"{split.rows} in {name}" for name, split in tally.splits.items() if split.rows
             ]
-            source = next(iter(plan.source.origins.values()))
+            globs = next(iter(plan.spec.source.globs.values())).values()
             raise DataError(
                 f"the train split is empty: {', '.join([f'{tally.read} rows read', *fates])} "
-                f"(from {source} and any other inputs)"
+                f"(from {', '.join(chain(*globs))})"
             )
         if not tally.features:
             empty, _ = program.apply(program.no_rows(), job.tables(len(plan.phases)))
@@ -107,6 +105,8 @@ def commit(
     job: Job, inputs: list[File], fingerprint: str, written: tuple[Tally, list[Shard]]
 ) -> None:
     plan, destination, monitor = job.plan, job.sink.destination, monitor_of(job.run)
+    if destination.is_committed():  # A runner may run this twice, and staging is then gone.
+        return
     monitor.begin("commit")
     with monitor.working():
         _save_fit(job, written[0].optional)
@@ -135,17 +135,12 @@ def _features(job: Job, task: Task, tally: Tally) -> Iterator[Rows]:
         yield features
 
 
-def _without_weight(job: Job, columns: dict[str, Any]) -> dict[str, Any]:
-    return {name: columns[name] for name in job.plan.source.schema}
-
-
 def _preprocess(job: Job, rows: Rows) -> Rows:
     plan = job.plan
     if not plan.preprocessor:
         return rows
-    inputs = _without_weight(job, rows.columns)
-    weight = {name: column for name, column in rows.columns.items() if name not in inputs}
-    outputs = plan.preprocessor.apply(inputs, plan.earlier_fit or job.fitted_folder)
+    weight = {name: one for name, one in rows.columns.items() if name not in plan.source.schema}
+    outputs = plan.preprocessor.apply(rows, plan.earlier_fit or job.fitted_folder)
     return replace(rows, columns=outputs | weight)
 
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event, types
+from numba.core import caching, event, types
 from numpy.typing import NDArray
 
 _log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
         signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
         dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
         try:
-            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(function)
         except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
             _log.debug("kernels cannot be cached; set NUMBA_CACHE_DIR to a writable folder")
         with event.install_listener("numba:compile", _Announcer()):
@@ -88,6 +88,14 @@ def compile_all() -> None:
     import_module("shardmill.kernels.keys")
     for load in _loaders:
         load()
+
+
+class _Cache(caching.FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import all that it can compile, which takes half a second. Kernels
+        # call nothing in its runtime, so loading one needs none of that.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 @cache

@@ -12,6 +12,7 @@ from shardmill.transforms.operations.lookup import is_in, map_values
 from shardmill.transforms.parser import Parser
 from shardmill.transforms.program import Program, Rule, Splitter
 from shardmill.transforms.spec import DownsampleSpec, RowsSpec, SplitSpec
+from shardmill.transforms.table import Table
 
 Place = tuple[str | int, ...]
 
@@ -25,9 +26,17 @@ def compile_program(
     return _Compiler(spec, schema, derived, folder).program()
 
 
+def check_labels(labels: list[str], features: Collection[str]) -> None:
+    for place, name in enumerate(labels):
+        if name not in features:
+            raise SpecError(
+                f"no feature {name!r}; {did_you_mean(name, features)}", ("labels", place)
+            )
+
+
 def placeholder_tables(program: Program) -> Tables:
     """Every statistic as fitted on no rows, which is enough to tell the output's types."""
-    tables = {}
+    tables: dict[int, Table] = {}
     for position in program.analyzers:
         node = program.graph[position]
         _, inputs = program.evaluate(program.no_rows(), list(node.inputs), tables)
@@ -66,12 +75,6 @@ class _Compiler:
         artifacts = {
             name: self._artifact(text, ("artifacts", name)) for name, text in spec.artifacts.items()
         }
-        open_ended = getattr(spec, "preprocessing_fn", None)  # Its features are not known yet.
-        for place, name in enumerate(spec.labels):
-            if name not in features | weights and not open_ended:
-                raise SpecError(
-                    f"no feature {name!r}; {did_you_mean(name, features)}", ("labels", place)
-                )
         if splitter:
             self._check_keys_are_seen(splitter)
         return Program(

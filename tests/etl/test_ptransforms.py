@@ -1,0 +1,47 @@
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import shardmill
+from examples.own_pipeline import pipeline as example
+from tests.jobs import read_split, run_job, save_arrays, shard_paths
+
+
+def test_the_transforms_write_what_the_job_writes(tmp_path):
+    arrays = save_arrays(tmp_path / "raw", 3, id=np.arange(900), x=np.arange(900.0) % 31)
+    split = {"by": "id", "fractions": {"train": 0.8, "val": 0.2}}
+    features = {"id": "id", "x": "min_max(x - max(x), per=id % 3)"}
+    job = {"filter": "x > 2", "split": split, "features": features, "output": {"shards": 3}}
+    expected, _ = run_job(tmp_path / "job", arrays, **job)
+
+    source = shardmill.ReadSource(**arrays)
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        rows, fitted = (
+            pipeline
+            | source
+            | shardmill.SplitRows(source.schema, filter="x > 2", **split)
+            | shardmill.FitAndApply(source.schema, features)
+        )
+        _ = rows | shardmill.WriteDataset(tmp_path / "own", fitted=fitted, shards=3)
+    for name in ("train", "val"):
+        ours, theirs = (shard_paths(dataset, name) for dataset in (tmp_path / "own", expected))
+        assert [path.read_bytes() for path in ours] == [path.read_bytes() for path in theirs]
+    served = shardmill.load_transform(tmp_path / "own").apply({"id": [0], "x": [30.0]})
+    assert served["x"].tolist() == [1]
+
+
+def test_plain_batches_are_shuffled_as_train(tmp_path):
+    batches = [pa.record_batch({"id": range(at, at + 10)}) for at in range(0, 500, 10)]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        _ = pipeline | beam.Create(batches) | shardmill.WriteDataset(tmp_path)
+    ids = read_split(tmp_path, "train").id.to_numpy()
+    assert sorted(ids) == list(range(500))
+    assert (ids[1:] % 10 == ids[:-1] % 10).mean() < 0.2
+
+
+def test_the_example_scales_its_own_feature(tmp_path):
+    example.main(tmp_path)
+    train = read_split(tmp_path / "out", "train")
+    assert (train.peak.min(), train.peak.max()) == (0, 1)
+    assert np.std(train.x.tolist()) == pytest.approx(1, abs=1e-6)
