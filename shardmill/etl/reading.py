@@ -54,7 +54,7 @@ def read_piece(
                 kept = program.filter(kept, program.split_filters, {}, dropped)
                 break
             except RowError as error:
-                for row in np.flatnonzero(np.isin(ids, error.rows)):
+                for row in np.flatnonzero(np.isin(ids, error.rows)).tolist():
                     reject(_bad_row(plan, piece.input, chunk, row, error))
                 rows = rows.keep(~np.isin(rows.ids, error.rows))
         tally.read += len(rows)
@@ -63,14 +63,14 @@ def read_piece(
 
 
 @contextmanager
-def naming_rows(job: Job, task: Task) -> Iterator[None]:
+def naming_rows(plan: Plan, task: Task) -> Iterator[None]:
     """Turn a `RowError` into one that names file and record."""
     try:
         yield
     except RowError as error:
         ordinal, record = place_of(int(error.rows[0]))
         source = next(piece.input for piece in task.pieces if piece.input.ordinal == ordinal)
-        fail(BadRecord(*_place(job.plan, source, record), None, error.cause, error.detail))
+        fail(BadRecord(*_place(plan, source, record), None, error.cause, error.detail))
 
 
 def _bad_row(plan: Plan, source: Input, chunk: Chunk, row: int, error: RowError) -> BadRecord:

@@ -53,7 +53,7 @@ def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
         for rows in read_task(job, task, program.fit_columns(positions), Tally()):
             yield program.summarise(rows, positions, tables)
 
-    with monitor_of(job.run).working(), naming_rows(job, task):
+    with monitor_of(job.run).working(), naming_rows(job.plan, task):
         yield from keyed_summaries(program.analyzers_at(positions), summaries())
 
 
@@ -65,13 +65,13 @@ def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:
 
 def train_batches(job: Job, task: Task) -> Iterator[Any]:
     assert job.plan.preprocessor
-    with monitor_of(job.run).working(), naming_rows(job, task):
+    with monitor_of(job.run).working(), naming_rows(job.plan, task):
         for rows in _features(job, task, Tally()):
             yield from job.plan.preprocessor.batches(rows.keep(rows.in_split(TRAIN)))
 
 
 def pack(job: Job, task: Task, tally: Tally) -> Blocks:
-    with monitor_of(job.run).working(), naming_rows(job, task):
+    with monitor_of(job.run).working(), naming_rows(job.plan, task):
         batches = (_preprocess(job, rows) for rows in _features(job, task, tally))
         yield from tally.pack(batches, job.sink.output.seed)
 

@@ -234,10 +234,10 @@ class ExampleParser:
             name: Cells(data, sizes & 3, sizes >> 2, places.view(np.uint64))
             for name, sizes, places in zip(self._wanted, cells[::2], cells[1::2], strict=True)
         }
-        return Located(by_name, np.flatnonzero(malformed), _rows_by_name(data, spans))
+        return Located(by_name, np.flatnonzero(malformed), rows_by_name(data, spans))
 
 
-def _rows_by_name(data: Bytes, spans: np.ndarray) -> dict[str, Ints]:
+def rows_by_name(data: Bytes, spans: np.ndarray) -> dict[str, Ints]:
     if not spans.size:
         return {}
     rows, starts, stops = spans

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.columns import splits_of
-from shardmill.io.example_parser import Cells, _rows_by_name, read_entry, read_feature
+from shardmill.io.example_parser import Cells, rows_by_name, read_entry, read_feature
 from shardmill.io.wire import DELIMITED, read_field
 from shardmill.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutIntRows, inline, kernel
 
@@ -88,7 +88,7 @@ def find_feature_lists(
         _find_lists(data, starts, stops, lists, malformed)
     names = np.stack([np.arange(count), lists[_NAME], lists[_NAME_END]])
     found = {}
-    for name, picks in _rows_by_name(data, names).items():
+    for name, picks in rows_by_name(data, names).items():
         is_last = np.diff(lists[_ROW, picks], append=-1) != 0  # Of a repeated name, as in protobuf.
         own = lists.take(picks[is_last], axis=1)
         steps = np.empty((3, splits_of(own[_LENGTH])[-1]), np.int64)

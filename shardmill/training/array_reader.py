@@ -11,9 +11,10 @@ import tensorflow as tf
 from shardmill.errors import DataError, SpecError
 from shardmill.io import files
 from shardmill.io.npy import Header, read_header
+from shardmill.io.raw_tensors import decode_numbers
 from shardmill.schema import FLOATS, INTEGERS
 from shardmill.training.elements import Columns
-from shardmill.training.reader import Reader, Spans, Task, block_ranges, decode_numbers, read_blocks
+from shardmill.training.reader import Reader, Spans, Task, block_ranges, read_blocks
 
 _FORTRAN_PASS_BYTES = 64 << 20
 

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from shardmill.errors import SpecError
 from shardmill.io.manifest import Feature, Shard
+from shardmill.io.raw_tensors import decode_numbers
 from shardmill.training.elements import Columns
-from shardmill.training.reader import Reader, Spans, Task, decode_numbers, read_strings
+from shardmill.training.reader import Reader, Spans, Task, read_strings
 
 _LIST_TYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 

@@ -98,10 +98,3 @@ def read_strings(op: Any, path: tf.Tensor, **arguments: Any) -> tf.data.Dataset:
     """Run a reading op bare. Its Python class adds a step that slows the start and each record."""
     variant = op(filenames=path, buffer_size=_READ_BYTES, **arguments)
     return tf.data.experimental.from_variant(variant, tf.TensorSpec((), tf.string))
-
-
-def decode_numbers(data: tf.Tensor, dtype: tf.DType, *, little_endian: bool = True) -> tf.Tensor:
-    """`tf.io.decode_raw`, for the unsigned types that it lacks too."""
-    stand_in = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype)
-    numbers = tf.io.decode_raw(data, stand_in or dtype, little_endian)
-    return tf.bitcast(numbers, dtype) if stand_in else numbers

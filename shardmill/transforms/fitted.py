@@ -45,7 +45,8 @@ class Fitted:
         return tables
 
     def save(self, folder: str) -> None:
-        program, statistics = self.program, {}
+        program = self.program
+        statistics: dict[int, dict[str, Any]] = {}
         for position, table in self.tables.items():
             if table.keys:
                 statistics[position] = entry = {"file": f"statistic-{position}.parquet"}

@@ -215,7 +215,7 @@ def test_quarantine_saves_bad_records_and_fits_without_them(tmp_path, imperfect)
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"filter": "id > 9"}, r"train split is empty: 3 rows read, 3 dropped by `id > 9`.*id-000"),
+        ({"filter": "id > 9"}, r"train split is empty: 3 rows read, 3 dropped by `id > 9`.*raw/id-"),
         ({"features": {"y": 'cast(id - 1, "uint8")'}}, r"id-000.npy, record 0: .* not fit uint8"),
         (
             {"features": {"y": "mean(id * 2 ** 3 + id * 9000000000000000000)"}},
