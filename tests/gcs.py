@@ -65,6 +65,10 @@ class Gcs:
         rng = random.Random(seed)
         self.fault = lambda _: rng.choice(FAULTS) if rng.random() < share else None
 
+    def put(self, name, content):
+        """Make an object quickly, past the proxy."""
+        self._ask("PUT", f"/{self.bucket}/{quote(name)}", content)
+
     def names(self):
         """All objects in the bucket, asked of the emulator itself."""
         listing = json.loads(self._ask("GET", f"/storage/v1/b/{self.bucket}/o")[2])

@@ -1,7 +1,10 @@
 """Where a job runs. Importing this package imports neither Beam nor TensorFlow."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shardmill.errors import SpecError, did_you_mean
 
 if TYPE_CHECKING:
     from shardmill.etl.launch import Outcome
@@ -10,6 +13,14 @@ if TYPE_CHECKING:
     from shardmill.io.manifest import Manifest
 
 __all__ = ["run"]
+
+# Each class takes (workers, beam_args). Names ignore case, and may end in "Runner" as Beam's do.
+_RUNNERS = {
+    "local": ("local", "LocalRunner"),
+    "direct": ("local", "LocalRunner"),
+    "dask": ("dask", "DaskRunner"),
+    "dataflow": ("dataflow", "DataflowRunner"),
+}
 
 
 def run(
@@ -50,8 +61,26 @@ def run_watched(
 ) -> "Outcome":
     from shardmill.etl.launch import launch
     from shardmill.etl.spec_file import open_spec
-    from shardmill.runners.local import LocalRunner
 
+    chosen = _choose(runner, workers, beam_args)
     with open_spec(spec, variables) as opened:
-        chosen = LocalRunner(workers, beam_args)
+        if chosen.is_distributed:
+            chosen.check(opened)
         return launch(opened, chosen, monitor, overwrite=overwrite, append=append)
+
+
+def _choose(name: str, workers: int | None, beam_args: Sequence[str]) -> Any:
+    if workers is not None and workers < 1:
+        raise SpecError(f"--workers must be at least 1, not {workers}")
+    if isinstance(beam_args, str):
+        raise SpecError("beam_args must be a list of flags, not one string")
+    if known := _RUNNERS.get(name.lower().removesuffix("runner")):
+        module, runner = known
+        return getattr(import_module(f"{__name__}.{module}"), runner)(workers, beam_args)
+    from shardmill.runners.remote import BeamRunner
+
+    try:
+        return BeamRunner(name, workers, beam_args)
+    except (ValueError, ImportError, AttributeError):
+        names = [*_RUNNERS, "flink", "spark", "portable"]
+        raise SpecError(f"there is no runner {name!r}; {did_you_mean(name, names)}") from None

@@ -10,6 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from shardmill.etl.job import Job
+from shardmill.runners.flags import FlagParser
 
 
 class LocalRunner:
@@ -20,7 +21,7 @@ class LocalRunner:
         self._flags = [
             f"--direct_num_workers={workers or _cores()}",
             "--no_pipeline_type_check",
-            *beam_args,
+            *(FlagParser().checked(beam_args) if beam_args else ()),
         ]
 
     def execute(self, job: Job, fingerprint: str, build: Callable[[Any], None]) -> bool:

@@ -1,0 +1,110 @@
+"""A dask.distributed cluster: the user's own, or one started on this machine for the run."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib.metadata import version
+
+import apache_beam as beam
+
+from shardmill.errors import ShardmillError, SpecError
+from shardmill.etl.job import Job
+from shardmill.etl.spec import Spec
+from shardmill.io import files
+from shardmill.io.sources.listing import list_inputs
+from shardmill.runners.flags import FlagParser
+from shardmill.runners.remote import Build, RemoteRunner, new_pipeline
+
+try:
+    import dask
+    from apache_beam.runners.dask import dask_runner
+    from distributed import Client, KilledWorker, LocalCluster
+except ImportError:
+    raise SpecError("this runner needs shardmill's `dask` extra: install shardmill[dask]") from None
+
+_log = logging.getLogger(__name__)
+_PARTITIONS_PER_THREAD = 4
+_PARTITION_BYTES = 256 << 20  # A worker holds a partition's rows in memory.
+_MAX_PARTITIONS = 1024  # Beyond this, Dask's shuffle takes a third round.
+
+
+class DaskRunner(RemoteRunner):
+    piece_bytes = 64 << 20
+
+    def __init__(self, workers: int | None, beam_args: Sequence[str]) -> None:
+        parser = FlagParser()
+        parser.add_argument("--scheduler", dest="address")
+        self._options = parser.parse_args(parser.checked(beam_args))
+        self._workers = workers
+        self._is_given = bool(self._options.address or self._options.scheduler_file)
+        if workers and self._is_given:
+            raise SpecError("--workers starts a cluster here; leave it out to use a scheduler's")
+
+    def check(self, spec: Spec) -> None:
+        if spec.preprocessing_fn and not spec.fitted:
+            raise SpecError(
+                "TensorFlow Transform cannot fit on Dask, where Beam mixes up a step's outputs; "
+                "use another runner, or write the function as `features`",
+                ("preprocessing_fn",),
+            )
+
+    def _run(self, job: Job, fingerprint: str, build: Build) -> bool:
+        with ExitStack() as stack:
+            # The disk shuffle would need a folder that all workers share.
+            stack.enter_context(dask.config.set({"dataframe.shuffle.method": "tasks"}))
+            client = self._connect(stack)
+            _check_workers(client, job)
+            partitions = self._options.npartitions or _partitions(client, job)
+            address = client.scheduler.address
+            _log.info("Running on %s in %d partitions", address, partitions)
+            flags = [f"--dask_client_address={address}", "--dask_partition_size=1"]
+            pipeline = new_pipeline(dask_runner.DaskRunner(), flags)
+            # Every later step keeps this number of partitions, so the empty ones count too.
+            build(pipeline | beam.Create(range(partitions)) | beam.Filter(lambda at: at == 0))
+            result = pipeline.run()
+            stack.enter_context(result.client)  # Closing it cancels what is still to run.
+            try:
+                result.wait_until_finish()
+            except KilledWorker as error:
+                raise ShardmillError(
+                    f"{error.allowed_failures + 1} workers died on one step, perhaps for lack of "
+                    f"memory; give them more, or set --dask-npartitions above {partitions}"
+                ) from None
+        return True
+
+    def _connect(self, stack: ExitStack) -> Client:
+        options, address = self._options, self._options.address
+        if not self._is_given:
+            cluster = LocalCluster(
+                n_workers=self._workers, threads_per_worker=1, dashboard_address=None
+            )
+            address = stack.enter_context(cluster)
+        timeout = {"timeout": options.timeout} if options.timeout else {}
+        try:
+            client = Client(address, scheduler_file=options.scheduler_file, **timeout)
+        except ValueError as error:
+            raise SpecError(f"{address} is not a scheduler's address: {error}") from None
+        except OSError as error:
+            raise ShardmillError(f"cannot reach the Dask scheduler: {error}") from None
+        return stack.enter_context(client)
+
+
+def _partitions(client: Client, job: Job) -> int:
+    size = sum(one.size for one in list_inputs(job.plan.spec.source)[1])
+    threads = max(1, sum(client.nthreads().values()))
+    return min(max(_PARTITIONS_PER_THREAD * threads, size // _PARTITION_BYTES), _MAX_PARTITIONS)
+
+
+def _check_workers(client: Client, job: Job) -> None:
+    """Both mistakes would otherwise surface late, as a failure to unpickle or a missing file."""
+    ours, dataset = version("shardmill"), job.plan.spec.output.path
+    for worker, theirs in client.run(version, "shardmill", on_error="return").items():
+        if theirs != ours:
+            found = f"has {theirs}" if isinstance(theirs, str) else "lacks it"
+            raise ShardmillError(f"every worker needs shardmill {ours}, but {worker} {found}")
+    if files.is_local(dataset):
+        files.write_bytes(marker := files.join(job.sink.destination.staging, "_shared"), b"")
+        for worker, sees in client.run(os.path.exists, marker).items():
+            if not sees:
+                raise SpecError(f"{worker} does not see {dataset}; use a shared disk or gs://")
