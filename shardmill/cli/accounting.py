@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from shardmill.cli.text import table
 from shardmill.io.manifest import Accounting, Partition
+from shardmill.report.text import percent, shorten, table
 
 _MOST_FLAWS = 20
 
@@ -14,11 +14,13 @@ def row_accounting(rows: Accounting) -> str:
     fates += [(f"filtered: {rule}", count) for rule, count in rows.filtered.items()]
     fates += [(f"rejected: {cause}", count) for cause, count in rows.rejected.items()]
     fates += [(f"written: {split}", count) for split, count in rows.written.items()]
-    return table(((fate, count, f"{count / (rows.read or 1):.1%}") for fate, count in fates), "<>>")
+    return table(
+        ((shorten(fate, 80), count, percent(count, rows.read)) for fate, count in fates), "<>>"
+    )
 
 
 def flaws(partitions: Iterable[Partition]) -> str:
-    """Rows with a missing value, a NaN, or a key or token that the fit never saw; may be empty."""
+    """With its title, or empty."""
     counts: dict[tuple[str, str], Counter[str]] = {}
     for partition in partitions:
         for name, split in partition.splits.items():
@@ -32,4 +34,5 @@ def flaws(partitions: Iterable[Partition]) -> str:
     ]
     if (more := len(lines) - _MOST_FLAWS) > 0:
         lines[_MOST_FLAWS:] = [("...", f"{more:,} more", "see manifest.json")]
-    return table(lines, "<<<")
+    title = "Rows with a missing value, a NaN, or a key or token that the fit never saw"
+    return f"{title}\n{table(lines, '<<<')}" if lines else ""

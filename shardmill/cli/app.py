@@ -9,6 +9,7 @@ from typer import Argument, Option
 import shardmill
 from shardmill.cli.failures import reporting_failures
 from shardmill.errors import SpecError
+from shardmill.report.text import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -24,6 +25,15 @@ _Variables = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="Fill {{ NAME }} in the spec. Repeatable."),
 ]
+_SourceOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--source",
+        metavar="KEY=VALUE",
+        help="A key of a spec's `source`, such as encoding=cp1252 or csv.day_first=true.",
+    ),
+]
+_Rows = Annotated[int, Option(metavar="N", min=0, help="How many rows to show.")]
 
 
 def main() -> None:
@@ -46,6 +56,33 @@ def _shardmill(
 
     Exit codes: 1 failed run, 2 bad spec or argument, 3 bad data.
     """
+
+
+@app.command()
+def init(
+    files: Annotated[list[str], Argument(metavar="FILES...", help="Files, folders or globs.")],
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="SPEC", help="By default, named after the files."),
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
+    source: _SourceOptions = None,
+) -> None:
+    """Look at data, and write a spec that runs as it is."""
+    with reporting_failures():
+        from shardmill.cli.init import write_spec
+        from shardmill.cli.survey import source_options
+
+        write_spec(files, output, label, source_options(_pairs("--source", source)))
+
+
+@app.command()
+def plan(spec: _Spec, variables: _Variables = None, rows: _Rows = 5) -> None:
+    """Check a spec against its inputs, and preview the output."""
+    with reporting_failures():
+        from shardmill.cli.plan import show_plan
+
+        show_plan(spec, _pairs("--set", variables), rows)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -79,11 +116,53 @@ def run(
             as_json,
             runner=runner,
             workers=workers,
-            variables=_parse_variables(variables),
+            variables=_pairs("--set", variables),
             overwrite=overwrite,
             append=append,
             beam_args=context.args,
         )
+
+
+@app.command()
+def inspect(
+    path: Annotated[str, Argument(metavar="PATH", help="A dataset, or a file, folder or glob.")],
+    rows: _Rows = 5,
+    reads_all: Annotated[bool, Option("--all", help="Read every row, not a sample.")] = False,
+    source: _SourceOptions = None,
+) -> None:
+    """Show the columns, statistics and first rows of any data."""
+    with reporting_failures():
+        from shardmill.cli.inspect import inspect_path
+        from shardmill.cli.survey import source_options
+
+        inspect_path(path, source_options(_pairs("--source", source)), rows, reads_all)
+
+
+@app.command()
+def verify(dataset: _Dataset) -> None:
+    """Check a dataset's files against its manifest."""
+    with reporting_failures():
+        from shardmill.cli.verify import verify_dataset
+
+        verify_dataset(dataset)
+
+
+@app.command()
+def report(
+    dataset: _Dataset,
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="FILE", help="By default, report.html in the dataset."),
+    ] = None,
+) -> None:
+    """Write an HTML page about a dataset, warnings first."""
+    with reporting_failures():
+        from shardmill.report.page import write_report
+
+        path, warnings = write_report(dataset, output)
+        for warning in warnings:
+            print(printable(f"{warning.kind}: {warning.message}"))
+        print(f"Wrote {printable(path)}")
 
 
 @app.command()
@@ -116,11 +195,11 @@ def schema() -> None:
     print(json.dumps(json_schema(), indent=1))
 
 
-def _parse_variables(pairs: list[str] | None) -> dict[str, str]:
-    variables = {}
+def _pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    values = {}
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         if not equals:
-            raise SpecError(f"--set {pair}: write it as NAME=VALUE")
-        variables[name] = value
-    return variables
+            raise SpecError(f"{flag} {pair}: write it as NAME=VALUE")
+        values[name] = value
+    return values

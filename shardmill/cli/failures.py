@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from shardmill.cli.text import printable
 from shardmill.errors import ShardmillError
+from shardmill.report.text import printable
 
 
 class _Terminated(KeyboardInterrupt):

@@ -5,8 +5,8 @@ import sys
 import time
 from collections.abc import Callable
 
-from shardmill.cli.text import duration, size
 from shardmill.etl.monitor import Progress
+from shardmill.report.text import duration, size
 
 _BAR = 20
 _REDRAW_SECONDS = 0.1

@@ -8,10 +8,10 @@ from typing import Any
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
 from shardmill.cli.startup import import_for_local_run
-from shardmill.report.text import counted, duration, printable, size
 from shardmill.etl.monitor import Monitor
 from shardmill.io import files
 from shardmill.io.manifest import MANIFEST, Manifest
+from shardmill.report.text import counted, duration, printable, size
 from shardmill.runners import run_watched
 
 

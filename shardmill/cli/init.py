@@ -1,0 +1,215 @@
+"""`shardmill init`: a commented spec that runs as it is."""
+
+import glob
+import json
+import math
+import os
+import posixpath
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from shardmill.cli.suggest import Suggestion, feature_name, is_group_id, suggest, suggest_label
+from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, sample_files
+from shardmill.errors import DataError, SpecError, did_you_mean
+from shardmill.etl.variables import column_reference
+from shardmill.io import files
+from shardmill.report.text import counted, printable
+from shardmill.rows import TRAIN
+
+_LABELS = ("label", "target", "class")
+_SPLITS = {TRAIN: "train(ing)?", "val": "val(id|idation)?|dev|eval", "test": "test"}
+_ROWS_TO_SPLIT = 50  # With fewer, a split could well be empty.
+_NOTE_COLUMN = 64
+
+
+def write_spec(
+    arguments: list[str], target: str | None, label: str | None, options: dict[str, Any]
+) -> None:
+    globs = {argument: as_glob(argument) for argument in arguments}
+    stem = _stem(arguments)
+    target = target or next(name for name in _file_names(stem) if not os.path.lexists(name))
+    path = files.resolve(target, ".")
+    if files.exists(path):
+        raise SpecError(f"{target} exists; remove it, or choose another name with -o")
+    by_split = _by_split(list(globs.values()))
+    survey = Survey.of(sample_files(by_split or list(globs.values()), options, SURVEY_BYTES))
+    if not survey.rows:
+        raise DataError(str(survey.first_bad or f"there are no rows in {arguments[0]}"))
+    if label and label not in survey.profiles:
+        raise SpecError(f"--label: no column {label!r}; {did_you_mean(label, survey.profiles)}")
+    label = label or next((name for name in survey.profiles if name.lower() in _LABELS), None)
+
+    def listed(patterns: list[str]) -> str:
+        folder = posixpath.dirname(path)
+        texts = [_yaml(one) for pattern in patterns for one in _portable(pattern, folder, survey)]
+        return f" {texts[0]}" if len(texts) == 1 else "".join(f"\n      - {one}" for one in texts)
+
+    inputs = "".join(f"\n    {name}:{listed(some)}" for name, some in by_split.items())
+    output = f"out/{posixpath.splitext(posixpath.basename(path))[0]}"
+    lines = [
+        f"# Written by `shardmill init` from {survey.extent}. Paths start at this file's folder.",
+        "source:",
+        f"  files:{inputs or listed(list(globs.values()))}",
+        *(f"  {key}: {_yaml(value)}" for key, value in options.items()),
+        *_bad_records(survey),
+        *_filter(survey, label),
+        *_split(survey),
+        *_features(survey, label),
+        "",
+        "output:",
+        f"  path: {_yaml(output)}",
+    ]
+    files.write_bytes(path, "\n".join([*lines, ""]).encode())
+    columns = counted(len(survey.profiles), "column")
+    print(f"Wrote {printable(target)} from {survey.extent} and {columns}.")
+    if survey.first_bad:
+        print(printable(f"It sets bad records aside, such as {survey.first_bad}"))
+    print(f"Read it, then: shardmill run {printable(shlex.quote(target))}")
+
+
+def _stem(arguments: list[str]) -> str:
+    """What the files' names share, or else the name of their folder."""
+    paths = [files.resolve(argument, ".").rstrip("/") for argument in arguments]
+    shared = posixpath.commonprefix(paths)
+    for part in reversed(shared.split("/")):
+        name = re.sub(r"[^\w-]+", "-", re.split(r"[.*?\[]", part)[0])
+        is_cut = part == posixpath.basename(shared) and len(paths) > 1 and "." not in part
+        if name := name.rstrip("0123456789" * is_cut + "-_").lstrip("-_"):
+            return name
+    return "spec"
+
+
+def _file_names(stem: str) -> Iterator[str]:
+    return (f"{stem}.yaml" if number == 1 else f"{stem}-{number}.yaml" for number in count(1))
+
+
+def _by_split(globs: list[str]) -> dict[str, list[str]]:
+    """Files named train, val and test are not mixed and split again."""
+    by_split: dict[str, list[str]] = {}
+    for pattern in globs:
+        words = re.split(r"[^a-z]+", "/".join(pattern.lower().split("/")[-2:]))
+        names = [
+            name for word in words for name, form in _SPLITS.items() if re.fullmatch(form, word)
+        ]
+        by_split.setdefault(names[-1] if names else "", []).append(pattern)
+    return by_split if TRAIN in by_split and len(by_split) > 1 and "" not in by_split else {}
+
+
+def _portable(pattern: str, folder: str, survey: Survey) -> list[str]:
+    """Relative to the spec's folder where that is near, and never matching the spec itself."""
+    patterns, home = [pattern], glob.escape(folder)
+    if f"{home}/".startswith(f"{pattern.rstrip('/')}/"):
+        parts = (posixpath.split(file.path) for one in survey.sample.inputs for file in one.files)
+        patterns = sorted(
+            {
+                files.join(
+                    glob.escape(parent), f"*{glob.escape(suffix)}" if suffix else glob.escape(name)
+                )
+                for parent, name in parts
+                for suffix in [posixpath.splitext(name)[1]]
+            }
+        )
+    if files.is_local(pattern) and files.is_local(folder):
+        relative = (posixpath.relpath(one, home) for one in patterns)
+        patterns = [
+            whole if near.startswith(("../../", "~")) else near
+            for near, whole in zip(relative, patterns, strict=True)
+        ]
+    return [one.replace("{{", "[{]{") for one in patterns]
+
+
+def _bad_records(survey: Survey) -> list[str]:
+    if not survey.first_bad:
+        return []
+    share = survey.bad_records / (survey.rows + survey.bad_records)
+    return [
+        "",
+        f"# {counted(survey.bad_records, 'record')} could not be read, the first being",
+        f"# {printable(str(survey.first_bad))}",
+        "on_error: quarantine",
+        f"max_bad_share: {min(math.ceil(200 * share) / 100, 1)}",
+    ]
+
+
+def _filter(survey: Survey, label: str | None) -> list[str]:
+    title = "# Keep only the rows where all of these hold."
+    rules = []
+    if label:
+        profile, x = survey.profiles[label], column_reference(label)
+        rules += [f"not is_missing({x})"] * bool(profile.missing or not survey.sample.is_whole)
+        rules += [f"not any(is_nan({x}))"] * bool(profile.nan)
+    if rules:
+        return ["", title, "filter:", *(f"  - {_yaml(rule)}" for rule in rules)]
+    example = f"not is_missing({column_reference(next(iter(survey.profiles)))})"
+    return ["", title, "# filter:", f"#   - {_yaml(example)}"]
+
+
+def _split(survey: Survey) -> list[str]:
+    if TRAIN in {one.split for one in survey.sample.inputs}:
+        return []
+    groups = [name for name, one in survey.profiles.items() if is_group_id(name, one)]
+    key = _yaml(column_reference(groups[0])) if groups else "user_id"
+    lines = [
+        "split:",
+        f"  # by: {key}",
+        "  fractions: {train: 0.8, val: 0.1, test: 0.1}",
+    ]
+    if survey.rows < _ROWS_TO_SPLIT and survey.sample.is_whole:
+        return [
+            "",
+            "# There are too few rows to split, so all are train.",
+            *(f"# {x}" for x in lines),
+        ]
+    return [
+        "",
+        "# Rows are split by a hash of their content. If several belong to one user, patient or",
+        "# device, name that column under `by`, and they stay on one side.",
+        *lines,
+    ]
+
+
+def _features(survey: Survey, label: str | None) -> list[str]:
+    found: list[Suggestion] = []
+    for column, profile in survey.profiles.items():
+        if column != label:
+            found += suggest(column, column_reference(column), profile, survey.sample.is_whole)
+    if label:
+        found.insert(0, suggest_label(label, column_reference(label), survey.profiles[label]))
+    if not any(one.is_used for one in found):
+        found = [replace(one, is_used=True) for one in found]
+    lines = [
+        "",
+        "# The output columns. Statistics are fitted on train, and a missing number that is filled",
+        "# with 0 after z_score becomes the mean. Remove what is unknown when a model predicts.",
+        "features:",
+    ]
+    taken = Counter[str]()
+    for one in found:
+        name = one.name
+        while taken[name]:
+            taken[one.name] += 1
+            name = f"{one.name}_{taken[one.name]}"
+        taken[name] += 1
+        entry = f"  {'' if one.is_used else '# '}{name}: {_yaml(one.expression)}"
+        lines.append(f"{entry:<{_NOTE_COLUMN - 2}}  # {one.note}")
+    chosen = f"labels: [{feature_name(label)}]" if label else f"# labels: [{found[-1].name}]"
+    return [*lines, "", "# What the model predicts. Serving leaves these out.", chosen]
+
+
+def _yaml(value: Any) -> str:
+    """Without quotes where YAML needs none."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_quoted(key)}: {_quoted(one)}' for key, one in value.items())}}}"
+    is_safe = re.fullmatch(r"[\w/.].*", value) and not re.search(r": | #|[:\s]$", value)
+    return value if is_safe and value.isprintable() and value != "null" else _quoted(value)
+
+
+def _quoted(text: str) -> str:
+    if text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    return f'"{printable(json.dumps(text, ensure_ascii=False)[1:-1])}"'

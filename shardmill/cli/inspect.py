@@ -1,0 +1,79 @@
+"""`shardmill inspect`."""
+
+import math
+from typing import Any
+
+from shardmill.cli.accounting import flaws, row_accounting
+from shardmill.cli.preview import first_rows
+from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, sample_files
+from shardmill.errors import DataError
+from shardmill.io import files
+from shardmill.io.manifest import MANIFEST, Manifest
+from shardmill.report.profile import MAX_DISTINCT, MAX_TOKEN_BYTES, Profile
+from shardmill.report.sample import Sample, open_dataset
+from shardmill.report.text import counted, percent, printable, shorten, size, table, value_text
+
+
+def inspect_path(path: str, options: dict[str, Any], rows: int, reads_all: bool) -> None:
+    budget, folder = math.inf if reads_all else SURVEY_BYTES, files.resolve(path, ".")
+    if not options and files.exists(files.join(folder, MANIFEST)):
+        manifest = Manifest.read(folder)
+        _describe_dataset(path, manifest)
+        if not any(manifest.rows.written.values()):
+            columns = [(name, str(one.type)) for name, one in manifest.features.items()]
+            print(f"\nColumns\n{table(columns, '<<')}")
+            return
+        sample = Sample(*open_dataset(folder), budget)
+    else:
+        sample = sample_files(as_glob(path), options, budget)
+        sizes = [file.size for one in sample.inputs for file in one.files]
+        print(f"{printable(path)}: {counted(len(sizes), 'file')}, {size(sum(sizes))}")
+    survey = Survey.of(sample)
+    header = ("name", "type", "missing", "distinct", "min", "max", "mean", "std", "")
+    lines = [(shorten(name, 40), *_statistics(one)) for name, one in survey.profiles.items()]
+    more = "" if sample.is_whole else " (--all reads every row)"
+    print(f"\nColumns, from {survey.extent}{more}\n{table([header, *lines], '<<>>>>>><')}")
+    if rows and survey.first:
+        print(f"\nFirst rows\n{first_rows(survey.first, rows)}", flush=True)
+    if survey.first_bad:
+        bad = counted(survey.bad_records, "bad record")
+        raise DataError(f"{bad}, left out above. The first is {survey.first_bad}")
+
+
+def _describe_dataset(path: str, manifest: Manifest) -> None:
+    print(printable(f"{path}: a dataset written by {manifest.written_by}"))
+    if len(manifest.partitions) > 1:
+        print(printable(f"Partitions: {', '.join(sorted(manifest.partitions))}"))
+    if manifest.labels:
+        print(printable(f"Labels: {', '.join(manifest.labels)}"))
+    print(f"\nRows\n{row_accounting(manifest.rows)}")
+    lines: list[tuple[object, ...]] = [("split", "records", "shards", "size")]
+    for name in manifest.split_names:
+        shards = [shard for part in manifest.select(name) for shard in part.shards]
+        records, stored = sum(one.records for one in shards), sum(one.bytes for one in shards)
+        lines.append((name, records, len(shards), size(stored)))
+    print(f"\nFiles\n{table(lines, '<>>>')}")
+    if found := flaws(manifest.partitions.values()):
+        print(f"\n{found}")
+
+
+def _statistics(profile: Profile) -> list[object]:
+    distinct: object = len(profile.counts) if profile.has_all_counts else f">{MAX_DISTINCT:,}"
+    figures, notes, dtype = [""] * 4, [], profile.type.dtype
+    if profile.is_text and profile.count:
+        if profile.max > MAX_TOKEN_BYTES and not profile.has_all_counts:
+            distinct = ""
+        lengths = dict.fromkeys(f"{length:,}" for length in (profile.min, profile.max))
+        notes.append(f"{' to '.join(lengths)} bytes")
+        for token, count in profile.counts.most_common(2):
+            if count > 1:
+                notes.append(f"{value_text(token, width=16)} {percent(count, profile.count)}")
+    elif profile.count and dtype == "timestamp":
+        notes.append(f"{value_text(profile.min, dtype)} to {value_text(profile.max, dtype)}")
+    elif profile.count:
+        figures = [value_text(one) for one in (profile.min, profile.max, profile.mean, profile.std)]
+    if profile.type.is_list:
+        notes.append(f"{profile.items / max(profile.rows, 1):.1f} items a row")
+    odd = {"NaN": profile.nan, "infinite": profile.infinite}
+    notes += [f"{count:,} {kind}" for kind, count in odd.items() if count]
+    return [str(profile.type), profile.missing, distinct, *figures, ", ".join(notes)]

@@ -1,0 +1,115 @@
+"""`shardmill plan`: the job on a sample, in this process and without writing anything."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from shardmill.cli.accounting import row_accounting
+from shardmill.cli.preview import first_rows
+from shardmill.etl.job import Task
+from shardmill.etl.plan import Plan, make_plan
+from shardmill.etl.reading import naming_rows, read_piece
+from shardmill.etl.spec_file import open_spec
+from shardmill.io.bad_records import BadRecord, fail
+from shardmill.io.manifest import Accounting
+from shardmill.io.sink.tally import Tally
+from shardmill.io.sources.format import Piece
+from shardmill.report.sample import Sample
+from shardmill.report.text import counted, printable, shorten, size, table
+from shardmill.rows import TRAIN, Rows
+from shardmill.transforms.analyzers.base import Accumulator
+from shardmill.transforms.fitted import Fitted
+from shardmill.transforms.table import Table
+
+_SAMPLE_BYTES = 32 << 20
+_LISTED = 12
+
+
+def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
+    with open_spec(spec, variables) as opened:
+        plan, inputs = make_plan(opened)
+        sample, tally = Sample(plan.source, inputs, _SAMPLE_BYTES), Tally()
+        with naming_rows(plan, Task(0, [Piece(one, 0, 0, 0, 0) for one in inputs])):
+            batches = _read(plan, sample, tally)
+            tables = _fit(plan, batches)
+            program = plan.program
+            batches = [
+                program.filter(rows, program.fitted_filters, tables, tally.filtered)
+                for rows in batches
+            ]
+            preview, _ = program.apply(_preview_rows(plan, batches), tables)
+    sizes = [file.size for one in inputs for file in one.files]
+    columns = counted(len(plan.source.schema), "column")
+    print(f"Input: {counted(len(sizes), 'file')}, {size(sum(sizes))}, {columns}")
+    print(f"Output: {printable(plan.spec.output.path)}")
+    print(f"\nPhases\n{_phases(plan)}")
+    print(f"\n{'Rows' if sample.is_whole else 'Rows of a sample'}")
+    accounting = _accounting(plan, batches, tally)
+    print(row_accounting(accounting))
+    title = "Columns given to preprocessing_fn" if plan.preprocessor else "Output columns"
+    if count and len(preview):
+        title += " and first rows"
+        if plan.phases and not sample.is_whole:
+            title += " (statistics are fitted on the sample, so the run's values will differ)"
+    print(f"\n{title}\n{first_rows(preview.columns, count)}")
+    if plan.preprocessor:
+        print(printable(f"\nIt returns {', '.join(plan.preprocessor.features)}"))
+    if tally.first_rejected:
+        print(f"\nThe first bad record: {printable(tally.first_rejected)}")
+    if accounting.written.get(TRAIN) == 0:
+        outcome = "the run will fail" if sample.is_whole else "check `filter` and `split`"
+        print(f"\nWarning: none of these rows is in train; {outcome}.")
+
+
+def _read(plan: Plan, sample: Sample, tally: Tally) -> list[Rows]:
+    def count_bad(record: BadRecord) -> None:
+        tally.read += 1
+        tally.rejected[record.cause] += 1
+        tally.first_rejected = tally.first_rejected or str(record)
+
+    program = plan.program
+    analyzers = [position for phase in plan.phases for position in phase]
+    names = dict.fromkeys([*program.apply_columns, *program.fit_columns(analyzers)])
+    reject = fail if plan.spec.on_error == "fail" else count_bad
+    return list(sample.batches(lambda piece: read_piece(plan, piece, names, tally, reject)))
+
+
+def _fit(plan: Plan, batches: list[Rows]) -> dict[int, Table]:
+    program = plan.program
+    tables = Fitted.load(plan.earlier_fit).tables_for(program) if plan.earlier_fit else {}
+    for phase in plan.phases:
+        totals = {at: Accumulator(one) for at, one in program.analyzers_at(phase).items()}
+        for rows in (program.no_rows(), *batches):
+            for at, summary in program.summarise(rows, phase, tables).items():
+                totals[at].add(summary)
+        for at, total in totals.items():
+            tables[at] = total.analyzer.arrange(total.analyzer.conclude(total.total()))
+    return tables
+
+
+def _preview_rows(plan: Plan, batches: list[Rows]) -> Rows:
+    """Train rows if there are any: in others, a sample's statistics would miss many keys."""
+    train = (rows.keep(rows.in_split(TRAIN)) for rows in batches)
+    return next(filter(len, train), None) or next(filter(len, batches), plan.program.no_rows())
+
+
+def _phases(plan: Plan) -> str:
+    lines = [("reuse", f"the statistics in {plan.earlier_fit}")] if plan.earlier_fit else []
+    for number, phase in enumerate(plan.phases, 1):
+        texts = [*dict.fromkeys(shorten(plan.program.graph[at].text, 80) for at in phase)]
+        if len(texts) > _LISTED:
+            texts[_LISTED - 1 :] = [f"and {len(texts) - _LISTED + 1:,} more"]
+        lines += [("" if place else f"fit {number}", text) for place, text in enumerate(texts)]
+    if plan.preprocessor and not plan.earlier_fit:
+        lines.append(("analyze", f"{plan.spec.preprocessing_fn}"))
+    lines.append(("apply", "compute the features of every row"))
+    lines.append(("write", f"shuffle and write {', '.join(plan.split_names)}"))
+    return table(lines, "<<")
+
+
+def _accounting(plan: Plan, batches: list[Rows], tally: Tally) -> Accounting:
+    written = Counter(dict.fromkeys(plan.split_names, 0))
+    for rows in batches:
+        written.update({name: int(rows.in_split(name).sum()) for name in plan.split_names})
+    return Accounting(
+        read=tally.read, filtered=tally.filtered, rejected=tally.rejected, written=written
+    )

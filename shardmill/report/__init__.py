@@ -1,0 +1,1 @@
+"""Looking into data: samples, column profiles, and the HTML page. Nothing here is public."""

@@ -1,0 +1,89 @@
+"""The page's charts, as HTML and inline SVG. A split's colour comes from its place in `splits`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shardmill.report.facts import FeatureFacts
+from shardmill.report.html import Content, Html, tag
+from shardmill.report.text import counted, percent, rounded
+
+_COLOURS = 6
+_WIDTH, _HEIGHT = 320, 100
+
+
+def colour(split: str, splits: list[str]) -> str:
+    return f"c{splits.index(split) % _COLOURS}"
+
+
+def bar(share: float, css_class: str, start: float = 0, title: str = "") -> Html:
+    """Its width and start are shares of its container's width."""
+    style = f"width:{share:.2%}" + (f";margin-left:{start:.2%}" if start else "")
+    return tag("i", f"{css_class} some" if share else css_class, style=style, title=title)
+
+
+def bar_row(label: str, bars: Content, figures: Iterable[str], css_class: str = "") -> Html:
+    cells = [tag("td", "figure", figure) for figure in figures]
+    return tag("tr", css_class, tag("th", "", label, title=label), tag("td", "bars", bars), cells)
+
+
+def value_bars(feature: FeatureFacts, splits: list[str], most: int, by_split: bool = False) -> Html:
+    """The share of each split that the commonest values take."""
+    counts, profiles = feature.counts, feature.by_split
+    top = [value for value, _ in counts.most_common(most)]
+
+    def share(value: Any, split: str) -> float:
+        return profiles[split].counts[value] / max(profiles[split].count, 1)
+
+    widest = max(share(value, split) for value in top for split in profiles)
+    total = sum(profile.count for profile in profiles.values())
+    rows = []
+    if by_split:
+        names = [tag("td", "figure quiet", split) for split in profiles]
+        rows.append(tag("tr", "", tag("th"), tag("td", "bars"), names))
+    for value in top:
+        figures = [percent(share(value, split), 1) for split in profiles]
+        bars = [
+            bar(share(value, split) / widest, colour(split, splits), title=f"{split}: {figure}")
+            for split, figure in zip(profiles, figures, strict=True)
+        ]
+        shown = figures if by_split else [percent(counts[value], total)]
+        rows.append(bar_row(feature.value_name(value), bars, shown))
+    more = len(counts) - len(top)
+    others = counted(more, "other value") if feature.has_all_counts else "many other values"
+    return tag(
+        "div",
+        "",
+        tag("table", "values", rows),
+        tag("p", "quiet", f"and {others}") if more else None,
+    )
+
+
+def histogram(feature: FeatureFacts, splits: list[str]) -> Html:
+    """Each split's outline, scaled to the same area."""
+    shares = {split: feature.histogram(split) for split in feature.by_split}
+    scale = (_HEIGHT - 2) / (max(one.max() for one in shares.values()) or 1)
+    step = _WIDTH / (len(feature.bins) - 1)
+    paths = []
+    for split, heights in shares.items():
+        steps = "".join(
+            f"V{_HEIGHT - height * scale:.1f}H{step * place:.1f}"
+            for place, height in enumerate(heights, 1)
+        )
+        outline = f"M0 {_HEIGHT}{steps}V{_HEIGHT}"
+        paths.append(tag("path", colour(split, splits), tag("title", "", split), d=outline))
+    box = {"viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "preserveAspectRatio": "none", "role": "img"}
+    return tag("div", "", tag("svg", "", paths, **box), tag("div", "axis", _ticks(feature)))
+
+
+def _ticks(feature: FeatureFacts) -> list[Html]:
+    seen = [profile for profile in feature.by_split.values() if profile.count]
+    least, most = min(one.min for one in seen), max(one.max for one in seen)
+    unit = " bytes" if feature.any.is_text else ""
+    low, high = feature.bins[0], feature.bins[-1]
+    ends = (
+        ("≤ ", low) if least < low else ("", least),
+        ("≥ ", high) if most > high else ("", most),
+    )
+    return [
+        tag("span", "", sign + rounded(type(least)(end), high - low) + unit) for sign, end in ends
+    ]

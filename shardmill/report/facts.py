@@ -1,0 +1,188 @@
+"""All that the report says of a dataset, from one pass over its shards."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.io import files
+from shardmill.io.manifest import Manifest
+from shardmill.report.profile import Profile, present_values, sorted_numbers
+from shardmill.report.sample import Sample, open_dataset
+from shardmill.report.text import value_text
+from shardmill.transforms.fitted import Fitted
+
+_PEEK_BYTES = 32 << 20
+_PEEKED_VALUES = 512  # Of each column of a batch.
+_BINS = 32
+_QUANTILES = np.linspace(0, 1, 101)
+_MAX_NUMBERED_CLASSES = 30  # More distinct numbers are a quantity, unless they count from 0.
+_LARGEST_KEYS = 5
+
+
+@dataclass
+class FeatureFacts:
+    name: str
+    expression: str
+    is_label: bool
+    bins: NDArray[np.float64]  # The histogram's edges. The outer bins also take what is beyond.
+    by_split: dict[str, Profile]  # Only splits that have rows.
+    unseen: Counter[str] = field(default_factory=Counter)  # Rows, by split.
+    tokens: Any = None  # A vocabulary's keys, where the feature holds their ids.
+
+    @property
+    def any(self) -> Profile:
+        return next(iter(self.by_split.values()))
+
+    @property
+    def counts(self) -> Counter[Any]:
+        return sum((profile.counts for profile in self.by_split.values()), Counter())
+
+    @property
+    def has_all_counts(self) -> bool:
+        return all(profile.has_all_counts for profile in self.by_split.values())
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether its values are names, and not amounts."""
+        values = self.counts
+        if self.any.is_text:
+            return bool(values) and self.any.mean < 64 and not self.any.is_binary
+        if not (values and self.has_all_counts) or any(value % 1 for value in values):
+            return False
+        if self.tokens is not None or set(values) <= {0, 1}:
+            return True
+        is_dense = min(values) in (-1, 0, 1) and max(values) < 1.1 * len(values)
+        is_numbered = is_dense or (len(values) <= _MAX_NUMBERED_CLASSES and "int" in self.dtype)
+        return self.is_label and is_numbered and not self.any.type.item_shape
+
+    @property
+    def dtype(self) -> str:
+        return self.any.type.dtype
+
+    def value_name(self, value: Any) -> str:
+        if self.tokens is None:
+            return _name(value)
+        is_known = 0 <= value < len(self.tokens)
+        return _key_names([self.tokens], value) if is_known else "(unseen)"
+
+    def histogram(self, split: str) -> NDArray[np.float64]:
+        """The share of the split's values in each bin."""
+        profile = self.by_split[split]
+        below = profile.below[np.searchsorted(profile.edges, self.bins[1:-1])]
+        return np.diff([0, *below, profile.count]) / max(profile.count, 1)
+
+
+@dataclass(frozen=True)
+class LargestKeys:
+    title: str
+    distinct: int
+    total: int
+    top: list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Facts:
+    manifest: Manifest
+    features: list[FeatureFacts]
+    keys: list[LargestKeys]
+
+
+def gather_facts(folder: str) -> Facts:
+    manifest = Manifest.read(folder)
+    features = _profile(folder, manifest) if any(manifest.rows.written.values()) else []
+    if not manifest.fitted:
+        return Facts(manifest, features, [])
+    fitted = Fitted.load(files.join(folder, manifest.fitted))
+    if not fitted.expressions.get("preprocessing_fn"):
+        _add_fit(features, fitted, manifest)
+    return Facts(manifest, features, _largest_keys(fitted))
+
+
+def _profile(folder: str, manifest: Manifest) -> list[FeatureFacts]:
+    source, inputs = open_dataset(folder)
+    # Shards are shuffled, so their first rows are a fair sample to place the bins by.
+    peeked: dict[str, list[NDArray[Any]]] = {name: [] for name in manifest.features}
+    for _, chunk in Sample(source, inputs, _PEEK_BYTES).chunks():
+        for name, parts in peeked.items():
+            numbers = sorted_numbers(present_values(chunk.columns[name]))
+            numbers = numbers[np.isfinite(numbers)]
+            picks = np.linspace(0, len(numbers) - 1, min(len(numbers), _PEEKED_VALUES))
+            parts.append(numbers[picks.astype(int)].astype(np.float64))
+    splits = [name for name, rows in manifest.rows.written.items() if rows]
+    expressions = manifest.spec.get("features") or {}
+    downsample = manifest.spec.get("downsample")
+    labels = set(manifest.labels) - {downsample and downsample.get("weight", "weight")}
+    features = []
+    for name, stored in manifest.features.items():
+        values = np.concatenate(peeked.pop(name))
+        values = values if len(values) else np.zeros(1)
+        bins = _bins(values)
+        edges = np.union1d(bins, np.quantile(values, _QUANTILES, method="lower"))
+        profiles = {split: Profile(stored.type, edges) for split in splits}
+        features.append(
+            FeatureFacts(name, expressions.get(name, ""), name in labels, bins, profiles)
+        )
+    for one, chunk in Sample(source, inputs, math.inf).chunks():
+        for feature in features:
+            feature.by_split[str(one.split)].add(chunk.columns[feature.name])
+    return features
+
+
+def _bins(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Equal bins over all but the far tails, each with equally many of any evenly spaced values."""
+    low, high = np.quantile(values, [0.005, 0.995], method="nearest") / 2  # Halves cannot overflow.
+    if low == high:
+        low, high = values.min() / 2, values.max() / 2
+    gaps = np.diff(np.unique(values[(values / 2 >= low) & (values / 2 <= high)]) / 2)
+    step = gaps.min() if len(gaps) else max(0.5, abs(low) / 2)
+    if high - low > 1000 * step:
+        return np.linspace(low, high, _BINS + 1) * 2
+    places = round((high - low) / step) + 1
+    per_bin = -(-places // _BINS)
+    return (low + step * (per_bin * np.arange(-(-places // per_bin) + 1) - 0.5)) * 2
+
+
+def _add_fit(features: list[FeatureFacts], fitted: Fitted, manifest: Manifest) -> None:
+    graph = fitted.program.graph
+    unseen = {
+        split: sum((Counter(part.unseen) for part in manifest.select(split)), Counter[str]())
+        for split in manifest.split_names
+    }
+    for feature in features:
+        if (position := fitted.program.features.get(feature.name)) is None:
+            continue
+        node = graph[position]
+        if node.op == "token_id" and len(node.inputs) == 2:
+            feature.tokens = fitted.tables[node.inputs[1]].keys[0]
+        texts = [graph[at].text for at in graph.reach([position])]
+        for split, by_text in unseen.items():
+            feature.unseen[split] = max(by_text[text] for text in texts)
+
+
+def _largest_keys(fitted: Fitted) -> list[LargestKeys]:
+    graph, found = fitted.program.graph, dict[str, LargestKeys]()
+    for position, table in fitted.tables.items():
+        node = graph[position]
+        if not (table.keys and len(table)) or node.op not in ("moments", "vocabulary"):
+            continue
+        keys = [*node.analyzer.per(node.inputs), *node.inputs[: node.op == "vocabulary"]]
+        title = ", ".join(graph[at].text for at in keys)
+        counts = table.values["count"].reshape(len(table), -1).max(axis=1)
+        rows = np.argsort(-counts, kind="stable")[:_LARGEST_KEYS]
+        top = [(_key_names(table.keys, row), int(counts[row])) for row in rows]
+        found.setdefault(title, LargestKeys(title, len(table), int(counts.sum()), top))
+    return list(found.values())
+
+
+def _key_names(keys: list[Any], row: int) -> str:
+    values = (key.take(np.array([row])).to_arrow()[0].as_py() for key in keys)
+    return ", ".join(map(_name, values))
+
+
+def _name(value: Any) -> str:
+    text = value_text(value, width=60)
+    return text[1:-1] if text.startswith('"') and text[1:-1].strip() else text

@@ -1,0 +1,73 @@
+"""Values, figures and tables as short text. `--help` loads this, so it imports nothing heavy."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that data cannot command the terminal."""
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+
+
+def table(rows: Iterable[Sequence[object]], align: str) -> str:
+    """`align` holds < or > for each column. Integers get thousands separators."""
+    cells = [
+        [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map("{:{}{}}".format, row, align, widths)).rstrip() for row in cells)
+    return "\n".join(f"  {line}" for line in lines)
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(part: float, whole: float) -> str:
+    """Never 0% or 100% unless it is exactly that."""
+    share = part / whole if whole else 0
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.0%}" if share in (0, 1) else f"{share:.1%}"
+
+
+def value_text(value: Any, dtype: str = "", width: int = 40) -> str:
+    """One value of a column: a string in quotes, a number or a time."""
+    if isinstance(value, bytes):
+        try:
+            return f'"{shorten(printable(value.decode()[: width + 1]), width)}"'
+        except UnicodeDecodeError:
+            return f"<{size(len(value))}>"
+    if dtype == "timestamp":
+        moment = datetime(1970, 1, 1) + timedelta(microseconds=int(value) // 1000)
+        return moment.isoformat(" ", "seconds")
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
+    return str(value)
+
+
+def rounded(value: float, spread: float) -> str:
+    """To two decimals, if that suits values that are spread this widely."""
+    suits = isinstance(value, float) and 0.1 < spread < 100 and abs(value) < 1e4
+    return f"{value:z.2f}" if suits else value_text(value)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 999.5 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:.3g} {unit}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
