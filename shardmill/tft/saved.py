@@ -1,0 +1,118 @@
+"""A fit as it is stored: TFT's usual output folder, and a list of the columns that it reads."""
+
+import json
+import os
+import posixpath
+import tempfile
+import threading
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import tensorflow as tf
+import tensorflow_transform as tft
+from tensorflow_transform.saved.saved_transform_io_v2 import SavedModelLoader
+from tensorflow_transform.tf_metadata import metadata_io
+from tfx_bsl.public import tfxio
+
+from shardmill.columns import Column
+from shardmill.errors import DataError
+from shardmill.io import files
+from shardmill.rows import RowError, Rows
+from shardmill.schema import ColumnType, Schema
+from shardmill.tft import inputs, outputs
+
+_INPUTS = "inputs.json"
+_loading = threading.Lock()
+
+
+def publish(written: str, folder: str, needed: Schema, whole: Schema) -> None:
+    """Complete what TFT has `written`, and copy it into the dataset."""
+    output = tft.TFTransformOutput
+    transformed = posixpath.join(written, output.TRANSFORMED_METADATA_DIR)
+    metadata = metadata_io.read_metadata(transformed)
+    outputs.name_plain_lists(metadata.schema)
+    metadata_io.write_metadata(metadata, transformed)
+    raw = tft.DatasetMetadata.from_feature_spec(inputs.feature_spec(whole))
+    metadata_io.write_metadata(raw, posixpath.join(written, output.RAW_METADATA_DIR))
+    for parent, _, names in tf.io.gfile.walk(written):
+        for path in (posixpath.join(parent, name) for name in names):
+            with tf.io.gfile.GFile(path, "rb") as stream:
+                files.write_bytes(folder + path.removeprefix(written), stream.read())
+    types = {name: str(kind) for name, kind in needed.items()}
+    files.write_bytes(files.join(folder, _INPUTS), json.dumps(types).encode())
+
+
+def open_fit(folder: str, run: str) -> "SavedFit":
+    """Loaded once for all threads. A later `run` reads the folder again."""
+    with _loading:
+        return _open_fit(folder, run)
+
+
+@lru_cache(maxsize=2)
+def _open_fit(folder: str, run: str) -> "SavedFit":
+    try:
+        return SavedFit(folder)
+    except (OSError, ValueError, tf.errors.OpError) as error:
+        raise DataError(f"the TFT fit in {folder} cannot be read: {error}") from None
+
+
+class SavedFit:
+    def __init__(self, folder: str) -> None:
+        types = json.loads(files.read_bytes(files.join(folder, _INPUTS)))
+        self.needed = {name: ColumnType.parse(text) for name, text in types.items()}
+        # TensorFlow reads a local copy, so it needs no credentials or file systems of its own.
+        self._copy = tempfile.TemporaryDirectory(prefix="shardmill-tft-")
+        for file in files.glob(files.resolve_glob("**", folder)):
+            path = os.path.join(self._copy.name, file.path.removeprefix(folder).lstrip("/"))
+            files.write_bytes(path, files.read_bytes(file.path))
+        output = tft.TFTransformOutput(self._copy.name)
+        self._features = dict(sorted(output.transformed_feature_spec().items()))
+        self._adapter = tfxio.TensorAdapter(inputs.adapter_config(self.needed))
+        self._model = SavedModelLoader(output.transform_savedmodel_dir)
+        self._model.finalize(self.needed, self._features)
+
+    @property
+    def types(self) -> Schema:
+        stored = (outputs.stored_types(*feature) for feature in self._features.items())
+        return {name: kind for types in stored for name, kind in types.items()}
+
+    def apply(self, rows: Rows) -> dict[str, Column]:
+        parts = [self._transform(run) for run in inputs.short_runs(rows, self.needed)]
+        if not parts:  # Many functions fail on a batch without rows.
+            return {name: Column.missing(kind, 0) for name, kind in self.types.items()}
+        return {
+            name: Column.from_arrow(pa.chunked_array([part[name].to_arrow() for part in parts]))
+            for name in parts[0]
+        }
+
+    def _transform(self, rows: Rows) -> dict[str, Column]:
+        try:
+            tensors = self._run(rows)
+        except tf.errors.OpError as error:
+            raise self._blame(rows, error) from None
+        columns = {}
+        for name, feature in self._features.items():
+            columns |= outputs.to_columns(name, feature, tensors[name], len(rows))
+        return columns
+
+    def _run(self, rows: Rows) -> dict[str, Any]:
+        tensors = self._adapter.ToBatchTensors(inputs.list_batch(rows))
+        return self._model.apply_transform_model(tensors)
+
+    def _blame(self, rows: Rows, error: tf.errors.OpError) -> RowError:
+        """Halve the batch until the first row that fails is left."""
+        while len(rows) > 1:
+            half = len(rows) // 2
+            try:
+                self._run(first := inputs.take(rows, 0, half))
+                rows = inputs.take(rows, half, len(rows))
+            except tf.errors.OpError as earlier:
+                rows, error = first, earlier
+        return RowError("preprocessing_fn failed", cause_of(error), rows.ids)
+
+
+def cause_of(error: tf.errors.OpError) -> str:
+    """The kernel's own words, without the graph's stack before them and its nodes after."""
+    before_nodes = error.message.partition("\n\t [[")[0]
+    return before_nodes.strip().rpartition("\n")[2].strip()
