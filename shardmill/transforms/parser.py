@@ -14,6 +14,7 @@ from shardmill.columns import Column
 from shardmill.errors import SpecError, did_you_mean
 from shardmill.transforms import registry
 from shardmill.transforms.builder import Builder, Expression, Keys
+from shardmill.transforms.operations.arithmetic import binary
 from shardmill.transforms.operations.literals import like
 from shardmill.transforms.operations.lookup import is_in
 
@@ -54,6 +55,8 @@ class Parser:
             raise SpecError(f"the expression has {len(text)} characters; the limit is {MAX_LENGTH}")
         try:
             tree = ast.parse(f"({text}\n)", mode="eval").body
+            if (tree.lineno, tree.col_offset) == (1, 0) and not isinstance(tree, ast.Tuple):
+                raise SyntaxError("its brackets do not match")  # It closed the one added here.
         except (RecursionError, MemoryError):
             raise SpecError(f"the expression is nested more than {MAX_DEPTH} deep") from None
         except (SyntaxError, ValueError) as error:
@@ -88,9 +91,7 @@ class Parser:
             case ast.UnaryOp(ast.Not(), operand):
                 return build.op("not", visit(operand))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return build.op(
-                    "arithmetic", visit(left), visit(right), symbol=_ARITHMETIC[type(op)]
-                )
+                return binary(build, visit(left), visit(right), _ARITHMETIC[type(op)])
             case ast.BoolOp(op, operands):
                 name = "and" if isinstance(op, ast.And) else "or"
                 return reduce(lambda a, b: build.op(name, a, b), map(visit, operands))

@@ -27,6 +27,7 @@ from shardmill.transforms.analyzers.grouping import (
 from shardmill.transforms.backend import Backend
 from shardmill.transforms.builder import Builder, Expression, Fit, Keys
 from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.operations.literals import rounded
 from shardmill.transforms.registry import analyzer, operation, recipe
 from shardmill.transforms.table import Table, group_keys
 
@@ -54,10 +55,9 @@ class Quantiles(Analyzer):
         assert samples.rows is not None
         place_in_row = np.arange(len(samples.rows)) - np.searchsorted(samples.rows, samples.rows)
         ranks = scramble(scramble(ids.values, 0)[samples.rows] + place_in_row.astype(np.uint64), 1)
-        finite = np.isfinite(samples.values)
-        values = np.where(finite, samples.values, np.nan).reshape((len(ranks), *samples.shape))
-        table = Table(samples.keys, {"rank": ranks, "value": values})
-        return self.merge(table.take(np.flatnonzero(finite.any(axis=1))))
+        values = np.where(np.isfinite(samples.values), samples.values, np.nan)
+        values = values.reshape((len(ranks), *samples.shape))
+        return self.merge(_without_blanks(Table(samples.keys, {"rank": ranks, "value": values})))
 
     def merge(self, summaries: Table) -> Table:
         size = _GROUP_SAMPLE if self.axes or summaries.keys else _SAMPLE
@@ -68,8 +68,17 @@ class Quantiles(Analyzer):
         crowded = np.flatnonzero(counts[groups] > size)
         crowded = crowded[np.argsort(summaries.values["rank"][crowded])]
         crowded = crowded[np.argsort(groups[crowded], kind="stable")]
-        places = np.arange(len(crowded)) - splits_of(counts * (counts > size))[groups[crowded]]
-        return summaries.take(np.delete(np.arange(len(groups)), crowded[places >= size]))
+        starts = splits_of(counts * (counts > size))[groups[crowded]]
+        values = summaries.values["value"]
+        if not self.axes or not np.isnan(values).any():
+            surplus = crowded[np.arange(len(crowded)) - starts >= size]
+            return summaries.take(np.delete(np.arange(len(groups)), surplus))
+        # Each position keeps its own sample, or one that is mostly NaN would be left with nothing.
+        present = ~np.isnan(values[crowded])
+        before = np.cumsum(present, axis=0, dtype=np.int32) - present
+        values = values.copy()
+        values[crowded] = np.where(before - before[starts] < size, values[crowded], np.nan)
+        return _without_blanks(Table(summaries.keys, summaries.values | {"value": values}))
 
     def conclude(self, summary: Table) -> Table:
         groups, keys, count = group_keys(summary.keys, len(summary))
@@ -89,6 +98,11 @@ class Quantiles(Analyzer):
             )
             found[:, *position] = below + (above - below) * (ranks % 1)
         return Table(keys, {"count": counts, "quantiles": found})
+
+
+def _without_blanks(sample: Table) -> Table:
+    values = sample.values["value"]
+    return sample.take(np.flatnonzero(~np.isnan(values).all(axis=tuple(range(1, values.ndim)))))
 
 
 def fit_quantiles(
@@ -160,7 +174,7 @@ def bucketize(
     elif boundaries and not (num_buckets or per or elementwise or axis is not None):
         if boundaries != sorted(boundaries):
             raise SpecError("boundaries must rise")
-        inputs = [build.op("boundaries", values=boundaries)] * 2
+        inputs = [build.op("boundaries", values=rounded(boundaries, x))] * 2
     else:
         raise SpecError("bucketize takes a number of buckets to fit, or else only boundaries=[...]")
     return build.op("bucket", x, *inputs, unseen=unseen)
@@ -189,5 +203,6 @@ def bucket(
         trial = xp.math("minimum", passed + (1 << power), scalar(xp, count))
         passed = xp.where(aligned.values[0] < xp.take(flat, first + trial - 1), passed, trial)
     if keys and not isinstance(unseen, str):
-        passed = xp.where(rows == len(table), scalar(xp, int(unseen)), passed)
+        has_no_cuts = xp.math("isnan", xp.take(flat, first))
+        passed = xp.where(has_no_cuts, scalar(xp, int(unseen)), passed)
     return aligned.column("int64", passed)

@@ -10,7 +10,6 @@ from shardmill.errors import SpecError
 from shardmill.schema import FLOATS, INTEGERS, ColumnType
 from shardmill.transforms.alignment import (
     align,
-    all_of,
     as_float,
     as_integer,
     as_text,
@@ -23,10 +22,24 @@ from shardmill.transforms.registry import function, operation, recipe
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _FUNCTIONS = {"//": "floor_divide", "%": "mod", "**": "power"}
+_LOWEST, _OVERFLOW = -(2**63), "an integer overflows int64"
+
+
+def binary(build: Builder, left: Expression, right: Expression, symbol: str) -> Expression:
+    """Knowing that `x // 100` is never missing lets serving keep it dense."""
+    if (
+        symbol in ("//", "%")
+        and right.node.op == "constant"
+        and np.all(right.node.options["value"])
+    ):
+        return build.op("arithmetic", left, right, symbol=symbol, nonzero=True)
+    return build.op("arithmetic", left, right, symbol=symbol)
 
 
 @operation
-def arithmetic(xp: Backend, left: Column, right: Column, *, symbol: str) -> Column:
+def arithmetic(
+    xp: Backend, left: Column, right: Column, *, symbol: str, nonzero: bool = False
+) -> Column:
     floats = symbol in ("/", "**")
     left, right = (as_float(xp, left), as_float(xp, right)) if floats else numbers(xp, left, right)
     aligned = align(xp, left, right)
@@ -36,23 +49,28 @@ def arithmetic(xp: Backend, left: Column, right: Column, *, symbol: str) -> Colu
         if left.dtype == "int64":
             rough = _OPERATORS[symbol](xp.cast(a, "float64"), xp.cast(b, "float64"))
             wrapped = xp.math("abs", rough - xp.cast(result, "float64")) > 2.0**62
-            xp.fail_if(aligned.rows_with(wrapped), "an integer overflows int64")
+            xp.fail_if(aligned.rows_with(wrapped), _OVERFLOW)
         return aligned.column(left.dtype, result)
     if left.dtype == "float64":
         return aligned.column("float64", xp.math(_FUNCTIONS[symbol], a, b))
+    wraps = (a == _LOWEST) & (b == -1)
+    if symbol == "//":
+        xp.fail_if(aligned.rows_with(wraps), _OVERFLOW)
+    divisor = xp.where((b == 0) | wraps, scalar(xp, 1), b)
+    result = aligned.column("int64", xp.math(_FUNCTIONS[symbol], a, divisor))
+    if nonzero:
+        return result
     # An integer has no infinity, so division by zero gives a missing row.
-    result = xp.math(_FUNCTIONS[symbol], a, xp.where(b == 0, scalar(xp, 1), b))
-    defined = Column(
-        "bool", xp.any(b == 0) if aligned.splits is None else aligned.rows_with(b == 0)
-    )
-    defined = replace(defined, valid=all_of(aligned.valid, ~defined.values))
-    outcome = align(xp, aligned.column("int64", result), defined)
+    by_zero = aligned.rows_with(b == 0)
+    outcome = align(xp, result, Column("bool", by_zero, ~by_zero))
     return outcome.column("int64", outcome.values[0])
 
 
 @function
 def abs_(xp: Backend, x: Column) -> Column:
     (x,) = numbers(xp, x)
+    if x.dtype == "int64":
+        xp.fail_if(align(xp, x).rows_with(x.values == _LOWEST), _OVERFLOW)
     return replace(x, values=xp.math("abs", x.values))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.columns import Column, Texts
 from shardmill.errors import SpecError
+from shardmill.schema import FLOATS
 from shardmill.transforms.backend import Backend
 from shardmill.transforms.builder import Builder, Expression
 from shardmill.transforms.registry import operation
@@ -47,8 +48,20 @@ def constant(xp: Backend, *, value: Any, timestamp: bool = False) -> Column:
     return Column(one.dtype, xp.broadcast(xp.constant(one.values), (xp.rows, *one.item_shape)))
 
 
+def rounded(literal: Any, other: Expression) -> Any:
+    """Floats in the precision of what they are compared with, so that a float32 0.1 equals 0.1."""
+    if isinstance(literal, list):
+        return [rounded(item, other) for item in literal]
+    if not isinstance(literal, float) or other.type.dtype not in FLOATS:
+        return literal
+    with np.errstate(over="ignore"):
+        return other.type.numpy.type(literal).item()
+
+
 def like(build: Builder, operand: Expression, other: Expression) -> Expression:
-    """`operand`, read as a time if it is a constant that meets a timestamp."""
+    """`operand`, read as a time or a narrow float if it is a constant that meets one."""
+    if operand.node.op == "constant" and other.type.dtype in FLOATS:
+        return build.constant(rounded(operand.node.options["value"], other))
     if other.type.dtype != "timestamp" or operand.type.dtype == "timestamp":
         return operand
     if operand.node.op == "constant":

@@ -13,7 +13,7 @@ from shardmill.schema import FLOATS
 from shardmill.transforms.alignment import as_float, as_key
 from shardmill.transforms.backend import Backend
 from shardmill.transforms.builder import Builder, Expression, to_json
-from shardmill.transforms.operations.literals import literal_column
+from shardmill.transforms.operations.literals import literal_column, rounded
 from shardmill.transforms.registry import operation, recipe
 from shardmill.transforms.table import Table
 
@@ -34,8 +34,9 @@ def lookup(
         table = _read_lines(files.resolve(file, build.folder))
         x = build.op("cast", x, dtype="bytes")
     keys = to_json(list(table or ()))
-    if repeated := [key for key, count in Counter(map(repr, keys)).items() if count > 1]:
-        raise SpecError(f"{file or 'the table'} lists {repeated[0]} more than once")
+    counts = Counter(key for key in keys if not isinstance(key, list))
+    if repeated := [key for key, count in counts.items() if count > 1]:
+        raise SpecError(f"{file or 'the table'} lists {repeated[0]!r} more than once")
     values = to_json(list(table.values())) if isinstance(table, dict) else list(range(len(keys)))
     if default == -1 and any(isinstance(value, str) for value in values):
         raise SpecError('a table of text needs a default of text, such as default="other"')
@@ -58,7 +59,7 @@ def map_values(
         raise SpecError(f"{x.node.text} is {x.type}, so it cannot be {keys[0]!r}")
     floats = x.type.dtype in FLOATS or column.dtype in FLOATS
     dtype = "float64" if floats else x.type.dtype if timestamps or not keys else column.dtype
-    table = build.op("literal_table", keys=keys, dtype=dtype)
+    table = build.op("literal_table", keys=rounded(keys, x), dtype=dtype)
     return build.op("pick", x, table, values=[default, *values])
 
 

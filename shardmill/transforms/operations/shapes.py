@@ -94,7 +94,8 @@ def one_hot(
 def indicator(xp: Backend, x: Column, vocabulary: Table | None = None, *, depth: int) -> Column:
     """An id outside the depth, such as -1, gives all zeros."""
     if vocabulary is not None:
-        depth += vocabulary.derive("size", lambda: int(vocabulary.values["id"].max(initial=0)) + 1)
+        size = vocabulary.derive("size", lambda: int(vocabulary.values["id"].max(initial=-1)) + 1)
+        depth = max(depth + size, 1)
     if depth > MAX_ONE_HOT:
         raise SpecError(f"{xp.expression} has depth {depth}, and the limit is {MAX_ONE_HOT}")
     ids = with_item_shape(xp, as_integer(xp, x).values, (*x.item_shape, 1))
