@@ -1,5 +1,15 @@
 """A fit, applied outside the job. Nothing here imports Beam; see docs/serving.md."""
 
+from typing import Any
+
 from shardmill.serving.transform import Transform, load_transform
 
-__all__ = ["Transform", "load_transform"]
+__all__ = ["Transform", "TransformLayer", "load_transform"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "TransformLayer":
+        raise AttributeError(f"module 'shardmill.serving' has no attribute {name!r}")
+    from shardmill.serving.keras_layer import TransformLayer  # It needs TensorFlow.
+
+    return TransformLayer

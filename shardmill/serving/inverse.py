@@ -135,7 +135,10 @@ def _token_id(xp: NumpyBackend, y: Column, table: Table, *keys: Column, **option
     xp.fail_if(rows_with(xp, replace(ids, values=ids.values % 1 != 0)), "an id is not an integer")
     id_keys = Column("float64", table.values["id"].astype(np.float64))
     by_id = table.derive("by id", lambda: Table([*table.keys[:-1], id_keys], table.values))
-    return _keys_at(xp, by_id, [*(as_key(xp, key) for key in keys), ids], table.keys[-1])
+    tokens = _keys_at(xp, by_id, [*(as_key(xp, key) for key in keys), ids], table.keys[-1])
+    if options["wanted"].dtype == "uint64":  # The table holds their bits as int64.
+        return replace(tokens, dtype="uint64", values=tokens.values.view(np.uint64))
+    return tokens
 
 
 def _pick(xp: NumpyBackend, y: Column, table: Table, **options: Any) -> Column:

@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from shardmill.columns import Column
-from shardmill.errors import DataError
-from shardmill.io import files
+from shardmill.errors import DataError, SpecError
 from shardmill.io.manifest import Manifest
 from shardmill.rows import RowError
 from shardmill.schema import IS_TRAIN, Schema
 from shardmill.transforms.alignment import filled
 from shardmill.transforms.backend import Backend
-from shardmill.transforms.fitted import STATE, Fitted
+from shardmill.transforms.fitted import Fitted, fitted_folder
 from shardmill.transforms.numpy_backend import NumpyBackend
 
 
@@ -26,8 +25,14 @@ class Served:
 
     @classmethod
     def open(cls, path: str) -> "Served":
-        fitted = Fitted.open(path)
-        if files.exists(files.join(path, STATE)):
+        folder = fitted_folder(path)
+        fitted = Fitted.load(folder)
+        if fitted.expressions.get("preprocessing_fn"):
+            raise SpecError(
+                f"{path} was made by a TFT preprocessing_fn; serve it with "
+                f"tft.TFTransformOutput({folder!r}), whose transform_fn folder is a SavedModel"
+            )
+        if folder == path:
             return cls(fitted)
         manifest = Manifest.read(path)
         splits = [one for part in manifest.partitions.values() for one in part.splits.values()]

@@ -16,18 +16,22 @@ _MATH = {
     "maximum": tf.maximum, "minimum": tf.minimum, "power": tf.pow, "sqrt": tf.sqrt,
     "floor_divide": tf.math.floordiv, "mod": tf.math.floormod,
 }  # fmt: skip
+_SMALL = 1024
 
 
 class TensorBackend(Backend):
     def __init__(self, rows: Array) -> None:
         super().__init__(rows)
         self.checks: list[tf.Operation] = []  # Outputs must depend on them, or they may be pruned.
+        self._indexes: dict[Table, TensorIndex] = {}
 
     def constant(self, values: Any) -> Array:
         if isinstance(values, Texts):
             values = np.array(values.flat().to_pylist(), object).reshape(values.shape)
         dtype = tf.as_dtype(values.dtype)
-        with tf.init_scope():  # Captured by reference, so a large one is not copied into graphs.
+        if values.size <= _SMALL:
+            return tf.constant(values, dtype)
+        with tf.init_scope():  # Captured by reference, so that it is not copied into graphs.
             outside = tf.constant(values, dtype)
         return tf.convert_to_tensor(outside)
 
@@ -64,18 +68,19 @@ class TensorBackend(Backend):
         return tf.pad(tf.cumsum(lengths), [[1, 0]])
 
     def item_rows(self, splits: Array) -> Array:
-        return tf.ragged.row_splits_to_segment_ids(splits)
+        items = tf.range(splits[-1])[None]
+        return tf.raw_ops.UpperBound(
+            sorted_inputs=splits[None, 1:], values=items, out_type=tf.int64
+        )[0]
 
     def any(self, flags: Array) -> Array:
         rank = flags.shape.rank
         return tf.reduce_any(flags, list(range(1, rank))) if rank > 1 else flags
 
     def find(self, table: Table, keys: list[Column]) -> Array:
-        def index() -> TensorIndex:
-            with tf.init_scope():
-                return TensorIndex([self.constant(key.values) for key in table.keys])
-
-        return table.derive(TensorIndex, index).find([key.values for key in keys])
+        if table not in self._indexes:
+            self._indexes[table] = TensorIndex(self, table.keys)
+        return self._indexes[table].find([key.values for key in keys])
 
     def same_text(self, left: Array, right: Array) -> Array:
         return tf.equal(left, right)

@@ -4,21 +4,27 @@ A binary search over constants needs no resource to initialise or track, so it s
 of saving or shipping a graph, and it takes keys of several columns of any dtype.
 """
 
+from functools import reduce
+from operator import and_
+
 import numpy as np
 import tensorflow as tf
+
+from shardmill.columns import Column
+from shardmill.transforms.backend import Backend
 
 _ODD = 0x2545F4914F6CDD1D
 
 
 class TensorIndex:
-    """Keys are string, int64 or float64. Made from eager tensors."""
+    """Keys are bytes, int64 or float64."""
 
-    def __init__(self, keys: list[tf.Tensor]) -> None:
-        keys = [_comparable(key) for key in keys]
-        hashes = _hash(keys).numpy()
+    def __init__(self, xp: Backend, keys: list[Column]) -> None:
+        with tf.init_scope():
+            hashes = _hash([_comparable(xp.constant(key.values)) for key in keys]).numpy()
         order = np.argsort(hashes, kind="stable")
-        self._rows, self._hashes = tf.constant(order), tf.constant(hashes[order][None])
-        self._keys = [tf.gather(key, order) for key in keys]
+        self._rows, self._hashes = xp.constant(order), xp.constant(hashes[order][None])
+        self._keys = [xp.constant(key.values[order]) for key in keys]
         self._size = len(order)
         self._probes = int(np.unique(hashes, return_counts=True)[1].max(initial=0))
 
@@ -35,8 +41,9 @@ class TensorIndex:
         first = tf.reshape(first, tf.shape(hashes))
         for probe in reversed(range(self._probes)):  # More than one only if two hashes collide.
             at = tf.minimum(first + probe, self._size - 1)
-            same = [tf.gather(own, at) == key for own, key in zip(self._keys, keys, strict=True)]
-            found = tf.where(tf.reduce_all(same, 0), tf.gather(self._rows, at), found)
+            stored = [_comparable(tf.gather(own, at)) for own in self._keys]
+            same = reduce(and_, map(tf.equal, stored, keys))
+            found = tf.where(same, tf.gather(self._rows, at), found)
         return tf.ensure_shape(found, hashes.shape)
 
 

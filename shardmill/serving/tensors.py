@@ -71,9 +71,7 @@ class TensorTransform:
         outputs = []
         for name, column in zip(features, results, strict=True):
             if name in self.served.complete and column.splits is None and column.valid is not None:
-                message = (
-                    f"{name!r} is missing, which it never was in the dataset; use fill_missing"
-                )
+                message = f"{name} is missing, which it never was in the dataset; use fill_missing"
                 xp.require(tf.reduce_all(column.valid), message)
                 column = Column(column.dtype, column.values)
             outputs.append(_from_column(xp, column))
@@ -117,7 +115,7 @@ def _count_rows(tensor: Any) -> tf.Tensor:
 
 
 def _to_column(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> Column:
-    xp.expression = f"the input {name!r}, which is {kind}"
+    xp.expression = f"the input {name}, which is {kind}"
     found = f"{tensor.dtype.name} of shape {tensor.shape}"
     refusal = DataError(f"{name!r} must be {kind} in each row, and this is {found}")
     is_ragged = isinstance(tensor, tf.RaggedTensor)

@@ -79,11 +79,11 @@ class Transform:
         """`apply` as TensorFlow ops. A list, or a value that can be missing, is ragged."""
         return self._tensors(tensors, labels=labels)
 
-    def keras_inputs(self) -> dict[str, Any]:
-        """A `keras.Input` of the right dtype and shape for each of `inputs`."""
+    def keras_inputs(self, *, dense: bool = False) -> dict[str, Any]:
+        """A `keras.Input` for each of `inputs`. If `dense`, only lists are ragged."""
         from shardmill.serving.keras_layer import keras_inputs
 
-        return keras_inputs(self._tensors)
+        return keras_inputs(self._tensors, dense=dense)
 
     def keras_layer(self, *, name: str | None = None) -> Any:
         """A Keras 3 layer from a dict of raw tensors to a dict of features."""

@@ -1,0 +1,46 @@
+"""Serialized `tf.train.Example`s as the tensors that a job would have read from them."""
+
+from collections.abc import Collection
+
+import tensorflow as tf
+
+from shardmill.io.raw_tensors import decode_numbers
+from shardmill.schema import FLOATS, ColumnType, Schema
+from shardmill.serving.tensors import Tensors, dtype_of
+
+
+def stored_dtype(kind: ColumnType) -> tf.DType:
+    """Of the list that holds such values in a `tf.train.Example`."""
+    return tf.string if kind.dtype == "bytes" else tf.float32 if kind.dtype in FLOATS else tf.int64
+
+
+def parse(
+    serialized: tf.Tensor, inputs: Schema, ragged: Collection[str], packed: Collection[str]
+) -> Tensors:
+    """An input that is neither `ragged` nor in every record is an error."""
+    features = {}
+    for name, kind in inputs.items():
+        dtype = tf.string if name in packed else stored_dtype(kind)
+        features[name] = (
+            tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+            if name in ragged or name in packed
+            else tf.io.FixedLenFeature(kind.item_shape, dtype)
+        )
+    parsed = tf.io.parse_example(serialized, features)
+    for name in inputs.keys() & set(packed):
+        parsed[name] = _unpack(name, parsed[name], inputs[name], name in ragged)
+    return parsed
+
+
+def _unpack(name: str, strings: tf.RaggedTensor, kind: ColumnType, ragged: bool) -> tf.Tensor:
+    dtype = dtype_of(kind)
+    item_bytes = dtype.size * kind.width
+    sizes = tf.reduce_sum(tf.cast(tf.strings.length(strings), tf.int64), axis=1)
+    fits = sizes % item_bytes == 0 if ragged else sizes == item_bytes
+    message = f"the input {name} is absent, or does not hold the bytes of {kind}"
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fits), [message])]):
+        numbers = decode_numbers(tf.strings.reduce_join(strings.values), dtype)
+    items = tf.reshape(numbers, [-1, *kind.item_shape])
+    if not ragged:
+        return items
+    return tf.RaggedTensor.from_row_lengths(items, sizes // item_bytes, validate=False)

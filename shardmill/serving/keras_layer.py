@@ -1,0 +1,86 @@
+"""A fit as a Keras 3 layer. Its config holds the whole fit, so a saved model needs no dataset."""
+
+import base64
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from shardmill.serving.arrays import by_name
+from shardmill.serving.served import Served
+from shardmill.serving.tensors import Tensors, TensorTransform
+from shardmill.transforms.fitted import Fitted
+
+
+@keras.saving.register_keras_serializable("shardmill")
+class TransformLayer(keras.layers.Layer):
+    """`Transform.keras_layer` makes one. Import this class before loading a model that has one."""
+
+    def __init__(self, transform: TensorTransform, *, name: str | None = None) -> None:
+        # Keras would round float64 inputs to the model's dtype, which the job did not.
+        super().__init__(name=name, trainable=False, autocast=False)
+        self._convert_input_args = False
+        self._allow_non_tensor_positional_args = True
+        self.supports_jit = False  # XLA has no strings and no assertions.
+        self._transform = transform
+        self.built = True
+
+    def call(self, inputs: Any) -> Tensors:
+        return self._transform(inputs)
+
+    def compute_output_spec(self, inputs: Any) -> dict[str, keras.KerasTensor]:
+        given = by_name(inputs, self._transform.inputs)
+        specs = [_to_spec(given[name]) for name in self._transform.inputs]
+        outputs = self._transform.function(specs).structured_outputs
+        return {
+            name: keras.KerasTensor(**_describe(output))
+            for name, output in zip(self._transform.served.features(), outputs, strict=True)
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        served = self._transform.served
+        with tempfile.TemporaryDirectory() as folder:
+            served.fitted.save(folder)
+            stored = [
+                [path.name, base64.b64encode(path.read_bytes()).decode()]
+                for path in sorted(Path(folder).iterdir())
+            ]
+        facts = [field.name for field in dataclasses.fields(served) if field.name != "fitted"]
+        return {"name": self.name, "fitted": stored} | {
+            f: sorted(getattr(served, f)) for f in facts
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TransformLayer":
+        facts = dict(config)
+        name = facts.pop("name")
+        with tempfile.TemporaryDirectory() as folder:
+            for file, content in facts.pop("fitted"):
+                Path(folder, Path(file).name).write_bytes(base64.b64decode(content))
+            fitted = Fitted.load(folder)
+        served = Served(fitted, **{fact: frozenset(names) for fact, names in facts.items()})
+        return cls(TensorTransform(served), name=name)
+
+
+def keras_inputs(transform: TensorTransform, *, dense: bool) -> dict[str, keras.KerasTensor]:
+    inputs = {}
+    for name, spec in transform.specs(dense=dense).items():
+        form = _describe(spec)
+        inputs[name] = keras.Input(
+            batch_shape=form.pop("shape"), name=name.replace("/", "_"), **form
+        )
+    return inputs
+
+
+def _describe(tensor: Any) -> dict[str, Any]:
+    ragged = isinstance(tensor, tf.RaggedTensor | tf.RaggedTensorSpec)
+    return {"shape": (None, *tensor.shape[1:]), "dtype": tensor.dtype.name, "ragged": ragged}
+
+
+def _to_spec(tensor: keras.KerasTensor) -> tf.TypeSpec:
+    if tensor.ragged or tensor.sparse:
+        return tf.RaggedTensorSpec([None, None, *tensor.shape[2:]], tensor.dtype, 1)
+    return tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype)

@@ -1,0 +1,103 @@
+"""A fit as a SavedModel, laid out so that both TensorFlow and TFT open the same folder."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from shardmill.errors import SpecError
+from shardmill.io import files
+from shardmill.serving.examples import parse, stored_dtype
+from shardmill.serving.tensors import Tensors, TensorTransform, dtype_of
+from shardmill.serving.tft_schema import schema_text
+
+_GRAPH, _TFT_COPY, _SPLITS = "saved_model.pb", "transform_fn", "_row_splits"
+
+
+def export(transform: TensorTransform, folder: str) -> None:
+    is_ours = files.exists(files.join(folder, _TFT_COPY, _GRAPH))
+    if files.exists(files.join(folder, _GRAPH)) != is_ours:
+        raise SpecError(f"{folder} holds a SavedModel that is not such an export; choose another")
+    module, signatures = _module(transform)
+    with tempfile.TemporaryDirectory() as draft:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, draft, signatures, options)
+        for name, text in _schemas(transform, module).items():
+            files.write_bytes(files.join(folder, name, "schema.pbtxt"), text.encode())
+        # Servers take a folder for finished once it has a graph, so that goes last.
+        paths = [path for path in Path(draft).rglob("*") if path.is_file()]
+        for path in sorted(paths, key=lambda path: path.name == _GRAPH):
+            for root in (files.join(folder, _TFT_COPY), folder):
+                target = files.join(root, path.relative_to(draft).as_posix())
+                with path.open("rb") as source, files.create(target) as copy:
+                    shutil.copyfileobj(source, copy)
+
+
+def _module(transform: TensorTransform) -> tuple[tf.Module, dict[str, Any]]:
+    served, specs = transform.served, transform.specs()
+
+    def raw(inputs: Tensors) -> Tensors:
+        return transform(inputs)
+
+    def examples(examples: tf.Tensor) -> Tensors:
+        return transform(parse(examples, transform.inputs, _ragged(specs), served.packed_inputs))
+
+    def flat_raw(*tensors: tf.Tensor) -> Tensors:
+        parts = tf.nest.pack_sequence_as(list(specs.values()), tensors, expand_composites=True)
+        return _flat(transform(dict(zip(specs, parts, strict=True))))
+
+    def traced(function: Any, *signature: Any) -> Any:
+        return tf.function(function, input_signature=signature, autograph=False)
+
+    serialized = tf.TensorSpec([None], tf.string, "examples")
+    module = tf.Module()
+    module.transform_fn = traced(raw, specs)  # TFT wants this name, and exactly one trace.
+    module.transform_examples = traced(examples, serialized)
+    module.__call__ = tf.function(raw, autograph=False)
+    for form in (specs, transform.specs(dense=True)):
+        module.__call__.get_concrete_function(form)
+    named = [tf.TensorSpec(part.shape, part.dtype, name) for name, part in _flat(specs).items()]
+    return module, {
+        "serving_default": traced(flat_raw, *named),
+        "examples": traced(lambda examples: _flat(module.transform_examples(examples)), serialized),
+    }
+
+
+def _flat(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Servers pass only dense tensors, so a ragged one is its values and its row splits."""
+    flat = {}
+    for name, tensor in tensors.items():
+        flat[name], *splits = tf.nest.flatten(tensor, expand_composites=True)
+        if splits and name + _SPLITS in tensors:
+            raise SpecError(f"the row splits of {name!r} need the name {name + _SPLITS!r}")
+        if splits:
+            flat[name + _SPLITS] = splits[0]
+    return flat
+
+
+def _ragged(tensors: dict[str, Any]) -> set[str]:
+    kinds = tf.RaggedTensor | tf.RaggedTensorSpec
+    return {name for name, tensor in tensors.items() if isinstance(tensor, kinds)}
+
+
+def _schemas(transform: TensorTransform, module: tf.Module) -> dict[str, str]:
+    served, ragged_inputs = transform.served, _ragged(transform.specs())
+    features = served.types(served.features(labels=True))
+    outputs = module.transform_fn.get_concrete_function().structured_outputs
+    ragged = _ragged(outputs) | {
+        name
+        for name, kind in features.items()
+        if name not in outputs and (kind.is_list or name not in served.complete)
+    }
+    schemas = {"transformed_metadata": schema_text(features, ragged, served.packed_features)}
+    # TFT hands parsed records straight to the function, so they must need no converting.
+    if not any(
+        name in served.packed_inputs
+        or stored_dtype(kind) != dtype_of(kind)
+        or (name in ragged_inputs and kind.item_shape)
+        for name, kind in transform.inputs.items()
+    ):
+        schemas["metadata"] = schema_text(transform.inputs, ragged_inputs, ())
+    return schemas

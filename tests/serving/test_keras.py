@@ -1,0 +1,67 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from shardmill.serving import TransformLayer
+
+# float32 cannot tell these values of x apart, so any rounding by Keras would show.
+DATA = {"x": [1e9 - 1, 1e9 + 1], "k": ["a", "b"], "age": [None, 4], "l": [[1], [2, 3]]}
+FEATURES = {"z": "z_score(x)", "id": "one_hot(vocabulary(k))", "age": "fill_missing(age, 2) / 2"}
+RAW = {"x": np.array(DATA["x"]), "k": tf.constant(DATA["k"]), "age": np.array([6, 4])}
+
+
+def build(transform, inputs):
+    features = transform.keras_layer()(inputs)
+    columns = [keras.layers.Reshape((-1,))(features[name]) for name in FEATURES]
+    output = keras.layers.Dense(
+        1, kernel_initializer=keras.initializers.Constant([[1], [2], [4], [8]])
+    )
+    return keras.Model(inputs, output(keras.layers.Concatenate()(columns)))
+
+
+@pytest.fixture
+def transform(make_transform):
+    return make_transform(FEATURES, DATA)
+
+
+def test_a_model_with_the_layer_trains_saves_and_exports(transform, tmp_path):
+    model = build(transform, transform.keras_inputs(dense=True))
+    batches = tf.data.Dataset.from_tensors(RAW)  # predict and fit round bare arrays to float32.
+    assert model.predict(batches, verbose=0).ravel().tolist() == [-1 + 4 + 24, 1 + 2 + 16]
+    model.compile("sgd", "mse")
+    model.fit(batches.map(lambda raw: (raw, tf.zeros(2))), shuffle=False, verbose=0)
+    expected = model.predict(batches, verbose=0)
+    assert expected[0] < 27
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert any(isinstance(layer, TransformLayer) for layer in loaded.layers)
+    assert_allclose(loaded.predict(batches, verbose=0), expected)
+    model.export(str(tmp_path / "served"), verbose=False)
+    served = tf.saved_model.load(tmp_path / "served")
+    assert_allclose(served.serve(RAW), expected)
+
+
+def test_a_model_takes_missing_values_as_ragged_inputs(transform, tmp_path):
+    model = build(transform, transform.keras_inputs())
+    raw = RAW | {"x": tf.constant(RAW["x"]), "age": tf.ragged.constant([[], [4]], tf.int64)}
+    assert model(raw).numpy().ravel().tolist() == [-1 + 4 + 8, 1 + 2 + 16]
+    model.save(tmp_path / "model.keras")
+    assert_allclose(keras.saving.load_model(tmp_path / "model.keras")(raw), model(raw))
+    function = tf.function(lambda inputs: model(inputs))
+    function(raw)
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", function)
+    archive.write_out(str(tmp_path / "served"), verbose=False)
+    served = tf.saved_model.load(tmp_path / "served")
+    assert_allclose(served.serve(raw), model(raw))
+
+
+def test_the_layer_alone_gives_lists_as_ragged(make_transform):
+    transform = make_transform("l * 2", DATA)
+    layer = transform.keras_layer()
+    assert layer(transform.keras_inputs())["out"].ragged
+    assert layer({"l": tf.ragged.constant(DATA["l"])})["out"].to_list() == [[2], [4, 6]]
