@@ -76,10 +76,10 @@ def _stem(arguments: list[str]) -> str:
     """What the files' names share, or else the name of their folder."""
     paths = [files.resolve(argument, ".").rstrip("/") for argument in arguments]
     shared = posixpath.commonprefix(paths)
+    if len(set(paths)) > 1:
+        shared = re.sub(r"[^\W_]+$", "", shared)  # The start of the word that they differ in.
     for part in reversed(shared.split("/")):
-        name = re.sub(r"[^\w-]+", "-", re.split(r"[.*?\[]", part)[0])
-        is_cut = part == posixpath.basename(shared) and len(paths) > 1 and "." not in part
-        if name := name.rstrip("0123456789" * is_cut + "-_").lstrip("-_"):
+        if name := re.sub(r"[^\w-]+", "-", re.split(r"[.*?\[]", part)[0]).strip("-_"):
             return name
     return "spec"
 

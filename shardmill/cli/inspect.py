@@ -64,7 +64,7 @@ def _statistics(profile: Profile) -> list[object]:
         if profile.max > MAX_TOKEN_BYTES and not profile.has_all_counts:
             distinct = ""
         lengths = dict.fromkeys(f"{length:,}" for length in (profile.min, profile.max))
-        notes.append(f"{' to '.join(lengths)} bytes")
+        notes.append(f"length {' to '.join(lengths)}")
         for token, count in profile.counts.most_common(2):
             if count > 1:
                 notes.append(f"{value_text(token, width=16)} {percent(count, profile.count)}")

@@ -7,7 +7,7 @@ from shardmill.cli.accounting import row_accounting
 from shardmill.cli.preview import first_rows
 from shardmill.etl.job import Task
 from shardmill.etl.plan import Plan, make_plan
-from shardmill.etl.reading import naming_rows, read_piece
+from shardmill.etl.reading import naming_rows, read_pieces
 from shardmill.etl.spec_file import open_spec
 from shardmill.io.bad_records import BadRecord, fail
 from shardmill.io.manifest import Accounting
@@ -70,7 +70,7 @@ def _read(plan: Plan, sample: Sample, tally: Tally) -> list[Rows]:
     analyzers = [position for phase in plan.phases for position in phase]
     names = dict.fromkeys([*program.apply_columns, *program.fit_columns(analyzers)])
     reject = fail if plan.spec.on_error == "fail" else count_bad
-    return list(sample.batches(lambda piece: read_piece(plan, piece, names, tally, reject)))
+    return list(sample.batches(lambda piece: read_pieces(plan, [piece], names, tally, reject)))
 
 
 def _fit(plan: Plan, batches: list[Rows]) -> dict[int, Table]:

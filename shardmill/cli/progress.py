@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from shardmill.etl.monitor import Progress
-from shardmill.report.text import duration, size
+from shardmill.report.text import counted, duration, size
 
 _BAR = 20
 _REDRAW_SECONDS = 0.1
@@ -40,10 +40,11 @@ class ProgressLines:
             return
         share, seconds = min(progress.done / progress.total, 1), max(seconds, 1e-3)
         bar = f"[{'#' * round(share * _BAR):-<{_BAR}}] " if self._is_live else ""
-        if progress.stage == "write":
-            parts = [f"{progress.done:,} rows", f"{progress.done / seconds:,.0f} rows/s"]
-        else:
-            parts = [f"{progress.rows:,} rows", f"{size(progress.done / seconds)}/s"]
+        is_writing = progress.stage == "write"
+        rows = progress.done if is_writing else progress.rows
+        in_rows = is_writing or not progress.done  # Bytes count only once a task is finished.
+        rate = f"{rows / seconds:,.0f} rows" if in_rows else size(progress.done / seconds)
+        parts = [counted(rows, "row"), f"{rate}/s"]
         if is_over:
             parts.append(duration(seconds))
         elif share:

@@ -1,6 +1,7 @@
 """`shardmill run`."""
 
 import json
+import logging
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -18,6 +19,9 @@ from shardmill.runners import run_watched
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
     if options["runner"] == "local":
         import_for_local_run()
+        # Beam doubts that its workers are threads, and after a signal logs how each was stopped.
+        for name in ("common", "portability.fn_api_runner.fn_runner"):
+            logging.getLogger(f"apache_beam.runners.{name}").setLevel(logging.CRITICAL)
     lines = ProgressLines()
     monitor = Monitor(lines.update)
     try:

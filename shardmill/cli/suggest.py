@@ -25,8 +25,8 @@ def feature_name(column: str) -> str:
     """A name that Keras and a serving signature accept."""
     if re.fullmatch(r"[A-Za-z]\w{0,99}", column, re.ASCII):
         return column
-    plain = unicodedata.normalize("NFKD", column).encode("ascii", "ignore").decode()
-    name = re.sub(r"[^A-Za-z0-9]+", "_", plain)[:100].strip("_").lower()
+    plain = unicodedata.normalize("NFKD", column.casefold()).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^A-Za-z0-9]+", "_", plain)[:100].strip("_")
     return name if name[:1].isalpha() else f"column_{name}".rstrip("_")
 
 
@@ -51,7 +51,7 @@ def suggest(column: str, x: str, profile: Profile, saw_all: bool) -> list[Sugges
         return [Suggestion(name, x, "no values", is_used=False)]
     if profile.is_constant and saw_all and profile.rows > 1 and not kind.is_list:
         if profile.missing:
-            return [Suggestion(name, f"not is_missing({x})", f"one value or none; {note}")]
+            return [Suggestion(name, f"not is_missing({x})", f"whether it is there: {note}")]
         only = value_text(next(iter(profile.counts)), kind.dtype)
         return [replace(as_is(), note=f"always {only}", is_used=False)]
     if _is_row_id(column, profile):

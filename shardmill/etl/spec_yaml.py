@@ -29,6 +29,7 @@ _TRUTHS = {"true": True, "false": False}
 _SWITCHES = _TRUTHS | {"yes": True, "no": False, "on": True, "off": False}
 # Private-use characters stand in for a variable's braces, which YAML would read as a mapping.
 _OPEN, _CLOSE = "\U0010fff0", "\U0010fff1"
+_LINE_START = re.compile(r"^[\s-]*(\w+:\s)?")  # Where tabs and no-break spaces mean spaces.
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -54,7 +55,7 @@ class YamlSpec:
             line = content.count(b"\n", 0, error.start)
             raise self._error(line, "this is not UTF-8 text; save the spec as UTF-8") from None
         self._text = re.split(r"\r\n|\r|\n", text)
-        text = "\n".join(re.sub(r"^[\s-]+", _as_spaces, line) for line in self._text)
+        text = "\n".join(_LINE_START.sub(_as_spaces, line) for line in self._text)
         text = VARIABLE.sub(rf"{_OPEN}\1{_CLOSE}", text)
         try:
             self._check_events(text)
@@ -165,6 +166,8 @@ class YamlSpec:
             advice = "a spec is one document, so remove the ---"
         elif (error.context or "").endswith("quoted scalar"):
             advice = "close the quote, and use single quotes around backslashes"
+        elif text.startswith("```"):
+            advice = "remove the Markdown fence"
         elif re.match(r"\s*\w+:[^\s/]", text):
             advice = "put a space after the colon"
         elif re.search(r"(: |- ).*(: |[\"'\[\]{}*&%@`,?|>-])", text):

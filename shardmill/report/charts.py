@@ -79,7 +79,7 @@ def _ticks(feature: FeatureFacts) -> list[Html]:
     seen = [profile for profile in feature.by_split.values() if profile.count]
     least, most = min(one.min for one in seen), max(one.max for one in seen)
     unit = " bytes" if feature.any.is_text else ""
-    low, high = feature.bins[0], feature.bins[-1]
+    low, high = feature.bins[[0, -1]].tolist()
     ends = (
         ("≤ ", low) if least < low else ("", least),
         ("≥ ", high) if most > high else ("", most),

@@ -100,7 +100,7 @@ def _warnings(warnings: list[Finding], anchors: dict[str, str]) -> Html:
 
 
 def _funnel(rows: Accounting, splits: list[str]) -> Html:
-    """Each loss is drawn where it is cut off the rows that were read, and the splits fill the rest."""
+    """Losses are cut off the right of the rows that were read, and the splits fill the rest."""
     whole, left = rows.read or 1, rows.read
 
     def line(label: str, count: int, start: int, css_class: str) -> Html:

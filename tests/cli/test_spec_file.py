@@ -46,7 +46,7 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n  ", "\n\t"),
-        CLEAN.replace("\n  ", "\n\xa0\xa0"),
+        CLEAN.replace("\n  ", "\n\xa0\xa0").replace("files: ", "files:\xa0"),
         CLEAN.replace(": ", ":\t").replace("- ", "-\t").replace("\n", "\t\n\t\n"),
         f"---\n{CLEAN}labels:\n...\n",
         CLEAN.replace("0.1", "1e-1"),
