@@ -1,6 +1,7 @@
 """The working form of a column: flat arrays that NumPy, TensorFlow and the kernels all can use."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +88,28 @@ class Column:
 
     def __len__(self) -> int:
         return len(self.values) if self.splits is None else len(self.splits) - 1
+
+    @property
+    def nbytes(self) -> int:
+        is_text = self.dtype == "bytes"
+        return self.values.pool.get_total_buffer_size() if is_text else self.values.nbytes
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Column"]) -> "Column":
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        valid = splits = None
+        if any(part.valid is not None for part in parts):
+            flags = (np.ones(len(one), bool) if one.valid is None else one.valid for one in parts)
+            valid = np.concatenate(list(flags))
+        if first.splits is not None:
+            splits = splits_of(np.concatenate([np.diff(part.splits) for part in parts]))
+        if first.dtype != "bytes":
+            return cls(first.dtype, np.concatenate([part.values for part in parts]), valid, splits)
+        strings = Texts.of(pa.concat_arrays([part.values.flat() for part in parts]))
+        shape = (sum(len(part.values) for part in parts), *first.item_shape)
+        return cls("bytes", strings.reshape(shape), valid, splits)
 
     @classmethod
     def missing(cls, kind: ColumnType, rows: int) -> "Column":

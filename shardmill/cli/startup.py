@@ -1,23 +1,25 @@
 """Start a local run quickly. Only the command line does this, since it owns its process."""
 
 import gc
+import logging
 import sys
 from importlib import import_module
 
 # Beam imports these if they are installed, for connectors and type hints that a local run never
 # uses. That is more than half of its import time.
-_OPTIONAL = (
-    "apitools", "bson", "dill", "google.api_core", "google.auth", "google.cloud", "pandas", "pymongo"
-)  # fmt: skip
+_GOOGLE = ("apitools", "google.api_core", "google.auth", "google.cloud")
+_OPTIONAL = ("bson", "dill", "pandas", "pymongo", *_GOOGLE)
 
 
 def import_for_local_run() -> None:
     hidden = [name for name in _OPTIONAL if name not in sys.modules]
     gc.disable()  # Modules hold no garbage, and searching them for it is a fifth of the time.
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    logging.disable(logging.WARNING)  # Beam would mention what it cannot find.
     try:
         import_module("apache_beam")
     finally:
+        logging.disable(logging.NOTSET)
         for name in hidden:
             del sys.modules[name]
     import_module("shardmill.etl.launch")

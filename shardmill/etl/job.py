@@ -1,8 +1,10 @@
 """What the workers of a run share, and the staging files by which one phase informs the next."""
 
 import pickle
+import zlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 from shardmill.etl.plan import Plan
 from shardmill.etl.sink import Sink
@@ -29,6 +31,14 @@ class Job:
     plan: Plan
     sink: Sink
     piece_bytes: int = 32 << 20
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Beam pickles and unpickles each step's copy several times, which a wide spec makes slow.
+        return _unpickle, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return zlib.compress(pickle.dumps((self.plan, self.sink, self.piece_bytes)))
 
     @property
     def run(self) -> str:
@@ -62,6 +72,13 @@ class Job:
 
     def _phase_folder(self, phase: int) -> str:
         return files.join(self.sink.destination.staging, f"_phase-{phase}")
+
+
+@lru_cache(maxsize=4)
+def _unpickle(pickled: bytes) -> Job:
+    job = Job(*pickle.loads(zlib.decompress(pickled)))
+    vars(job)["_pickled"] = pickled
+    return job
 
 
 @lru_cache(maxsize=16)

@@ -31,7 +31,7 @@ def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: s
         start
         | "Inputs" >> Spread(lambda _: groups)
         | "Cut" >> beam.Map(partial(steps.cut, job))
-        | "Tasks" >> Gather(lambda cuts: job.save_tasks(steps.make_tasks(job, cuts)))
+        | "Tasks" >> Gather(partial(steps.save_tasks, job))
     )
     for phase in range(len(job.plan.phases)):
         ready = ready | f"Fit {phase + 1}" >> _Fit(job, phase)

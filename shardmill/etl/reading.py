@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns import to_batch
+from shardmill.columns import Column, to_batch
 from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.plan import Plan
@@ -20,6 +20,8 @@ from shardmill.io.sink.tally import Tally
 from shardmill.io.sources.format import Chunk, Input, Piece
 from shardmill.io.sources.source import place_of, row_ids
 from shardmill.rows import TRAIN, RowError, Rows
+
+_BATCH_BYTES, _COLUMN_BYTES, _WIDE_BATCH_BYTES = 1 << 20, 16 << 10, 32 << 20  # At least.
 
 
 def read_task(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[Rows]:
@@ -38,15 +40,18 @@ def read_task(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[
     monitor.advance(done=task.size)
 
 
-def read_piece(
-    plan: Plan, piece: Piece, names: Iterable[str], tally: Tally, reject: Reject = fail
+def read_pieces(
+    plan: Plan, pieces: Iterable[Piece], names: Iterable[str], tally: Tally, reject: Reject = fail
 ) -> Iterator[Rows]:
     program, names = plan.program, list(names)
     wanted = dict.fromkeys([*program.selection_columns, *names])
-    split = 0 if program.splitter else plan.split_names.index(piece.input.split or TRAIN)
-    for chunk in plan.source.read(piece, wanted, strict=program.uses_whole_rows, reject=reject):
-        ids = row_ids(piece.input, chunk)
-        rows = Rows(chunk.columns, ids, np.full(len(ids), split), plan.split_names)
+    chunks = (
+        (piece.input, chunk)
+        for piece in pieces
+        for chunk in plan.source.read(piece, wanted, strict=program.uses_whole_rows, reject=reject)
+    )
+    for group in _coalesce(chunks):
+        rows = _to_rows(plan, group)
         while True:
             dropped = Counter[str]()
             try:
@@ -54,12 +59,42 @@ def read_piece(
                 kept = program.filter(kept, program.split_filters, {}, dropped)
                 break
             except RowError as error:
-                for row in np.flatnonzero(np.isin(ids, error.rows)).tolist():
-                    reject(_bad_row(plan, piece.input, chunk, row, error))
+                for source, chunk in group:
+                    for row in np.flatnonzero(np.isin(row_ids(source, chunk), error.rows)).tolist():
+                        reject(_bad_row(plan, source, chunk, row, error))
                 rows = rows.keep(~np.isin(rows.ids, error.rows))
         tally.read += len(rows)
         tally.filtered.update(dropped)
         yield kept.select(names)
+
+
+def _coalesce(chunks: Iterable[tuple[Input, Chunk]]) -> Iterator[list[tuple[Input, Chunk]]]:
+    """Join the chunks of small files, since each batch costs some time for each column."""
+    group: list[tuple[Input, Chunk]] = []
+    size = 0
+    for source, chunk in chunks:
+        group.append((source, chunk))
+        size += chunk.records.nbytes + sum(column.nbytes for column in chunk.columns.values())
+        if size >= min(max(_BATCH_BYTES, len(chunk.columns) * _COLUMN_BYTES), _WIDE_BATCH_BYTES):
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _to_rows(plan: Plan, group: list[tuple[Input, Chunk]]) -> Rows:
+    inputs, chunks = zip(*group, strict=True)
+    columns = {
+        name: Column.concatenate([chunk.columns[name] for chunk in chunks])
+        for name in chunks[0].columns
+    }
+    given = [
+        0 if plan.program.splitter else plan.split_names.index(one.split or TRAIN) for one in inputs
+    ]
+    splits = np.repeat(given, [len(chunk.records) for chunk in chunks])
+    return Rows(
+        columns, np.concatenate([row_ids(*pair) for pair in group]), splits, plan.split_names
+    )
 
 
 @contextmanager
@@ -94,13 +129,11 @@ def _all_columns(plan: Plan) -> list[str]:
 def _read_source(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[Rows]:
     plan = job.plan
     if plan.spec.on_error == "fail":
-        for piece in task.pieces:
-            yield from read_piece(plan, piece, names, tally)
+        yield from read_pieces(plan, task.pieces, names, tally)
         return
     # Every phase decodes the same columns, or it could fit on a record that a later one rejects.
     with Quarantine(job.sink.destination, task.number, tally) as quarantine:
-        for piece in task.pieces:
-            yield from read_piece(plan, piece, _all_columns(plan), tally, quarantine.add)
+        yield from read_pieces(plan, task.pieces, _all_columns(plan), tally, quarantine.add)
 
 
 def _read_kept(job: Job, task: Task, path: str, tally: Tally) -> Iterator[Rows]:

@@ -103,9 +103,10 @@ class WriteShards(beam.PTransform):
 
 def _count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:
     tally = Tally()
-    for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
-        if sink.scratch:
-            tally.split(split).runs.append(Run.write(block, sink.scratch))
+    with monitor_of(sink.destination.run).working():
+        for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
+            if sink.scratch:
+                tally.split(split).runs.append(Run.write(block, sink.scratch))
     return tally
 
 

@@ -31,7 +31,7 @@ def cut(job: Job, inputs: list[Input]) -> list[Piece]:
         return [piece for one in inputs for piece in job.plan.source.cut(one, job.piece_bytes)]
 
 
-def make_tasks(job: Job, cuts: Iterable[list[Piece]]) -> list[Task]:
+def save_tasks(job: Job, cuts: Iterable[list[Piece]]) -> None:
     """At least one task, even if there are no pieces."""
     pieces = [piece for some in cuts for piece in some]
     tasks, size = [Task(0, [])], 0
@@ -41,7 +41,8 @@ def make_tasks(job: Job, cuts: Iterable[list[Piece]]) -> list[Task]:
             size = 0
         tasks[-1].pieces.append(piece)
         size += piece.size + _FILE_COST
-    return tasks
+    with monitor_of(job.run).working():
+        job.save_tasks(tasks)
 
 
 def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
@@ -106,6 +107,7 @@ def commit(
 ) -> None:
     plan, destination, monitor = job.plan, job.sink.destination, monitor_of(job.run)
     if destination.is_committed():  # A runner may run this twice, and staging is then gone.
+        destination.discard()
         return
     monitor.begin("commit")
     with monitor.working():

@@ -28,8 +28,7 @@ class Table:
         return len(next(iter(self.values.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A key column may still point into the strings of a whole batch.
-        return Table, ([_concatenate([key]) for key in self.keys], self.values)
+        return Table, (self.keys, self.values)  # What was derived is cheaper to derive again.
 
     def derive(self, name: Hashable, compute: Callable[[], _Derived]) -> _Derived:
         """Compute something from the table once, instead of once a batch."""
@@ -56,7 +55,9 @@ class Table:
 
     @classmethod
     def concatenate(cls, tables: Sequence["Table"]) -> "Table":
-        keys = [_concatenate(parts) for parts in zip(*(one.keys for one in tables), strict=True)]
+        keys = [
+            Column.concatenate(parts) for parts in zip(*(one.keys for one in tables), strict=True)
+        ]
         names = tables[0].values
         return cls(keys, {name: np.concatenate([t.values[name] for t in tables]) for name in names})
 
@@ -80,12 +81,9 @@ def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[C
 
 
 def take_keys(keys: list[Column], rows: NDArray[np.int64]) -> list[Column]:
-    return [_concatenate([key.take(rows)]) for key in keys]
+    return [_compact(key.take(rows)) for key in keys]
 
 
-def _concatenate(parts: Sequence[Column]) -> Column:
-    dtype = parts[0].dtype
-    if dtype == "bytes":
-        strings = [part.values.flat() for part in parts]
-        return Column(dtype, Texts.of(pa.concat_arrays(strings) if parts[1:] else strings[0]))
-    return Column(dtype, np.concatenate([part.values for part in parts]))
+def _compact(key: Column) -> Column:
+    """Without the strings of the whole batch that it may still point into."""
+    return Column("bytes", Texts.of(key.values.flat())) if key.dtype == "bytes" else key
