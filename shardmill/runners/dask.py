@@ -77,7 +77,9 @@ class DaskRunner(RemoteRunner):
         options, address = self._options, self._options.address
         if not self._is_given:
             cluster = LocalCluster(
-                n_workers=self._workers, threads_per_worker=1, dashboard_address=None
+                n_workers=self._workers,
+                threads_per_worker=1,
+                dashboard_address="127.0.0.1:0",
             )
             address = stack.enter_context(cluster)
         timeout = {"timeout": options.timeout} if options.timeout else {}
