@@ -190,9 +190,14 @@ def imperfect(tmp_path):
     return {"files": tmp_path / "a.tfrecord"}
 
 
-def test_a_bad_record_stops_the_run_with_its_place(tmp_path, imperfect):
-    with pytest.raises(DataError, match=r"a.tfrecord, record 50 at byte \d+: missing split key"):
-        run_job(tmp_path / "out", imperfect, split=BY_ID)
+def test_a_bad_record_stops_the_run_with_its_place(tmp_path):
+    write_examples(tmp_path / "a.tfrecord", [{"id": 1}, {"id": 2}])
+    write_examples(tmp_path / "b.tfrecord", [{"id": 3}, {"id": None}])
+    offset = (tmp_path / "a.tfrecord").stat().st_size // 2
+    with pytest.raises(
+        DataError, match=f"b.tfrecord, record 1 at byte {offset}: missing split key"
+    ):
+        run_job(tmp_path / "out", {"files": f"{tmp_path}/*.tfrecord"}, split=BY_ID)
     assert not (tmp_path / "out" / "manifest.json").exists()
 
 
@@ -204,7 +209,7 @@ def test_quarantine_saves_bad_records_and_fits_without_them(tmp_path, imperfect)
     assert rows.m[0] == pytest.approx(rows.id[rows.split == "train"].mean())
     assert manifest.rows.rejected == {"bad checksum": 1, "missing split key": 1}
     (file,) = (dataset / "quarantine").iterdir()
-    saved = [json.loads(line) for line in file.read_text().splitlines()]
+    saved = sorted(map(json.loads, file.read_text().splitlines()), key=lambda one: one["record"])
     assert [entry["record"] for entry in saved] == [50, 199]
     damaged = (tmp_path / "a.tfrecord").read_bytes()[saved[1]["offset"] :]
     assert base64.b64decode(saved[1]["content"]) == damaged
@@ -215,7 +220,10 @@ def test_quarantine_saves_bad_records_and_fits_without_them(tmp_path, imperfect)
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"filter": "id > 9"}, r"train split is empty: 3 rows read, 3 dropped by `id > 9`.*raw/id-"),
+        (
+            {"filter": "id > 9"},
+            r"train split is empty: 3 rows read, 3 dropped by `id > 9`.*raw/id-",
+        ),
         ({"features": {"y": 'cast(id - 1, "uint8")'}}, r"id-000.npy, record 0: .* not fit uint8"),
         (
             {"features": {"y": "mean(id * 2 ** 3 + id * 9000000000000000000)"}},
