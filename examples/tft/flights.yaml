@@ -1,8 +1,6 @@
 # `make demo` writes the raw flights. Then: shardmill run examples/tft/flights.yaml
 source:
   files: ../flights/raw/flights-*.tfrecord
-  schema:
-    dep_delay: "float32[?]"            # some flights have none, so it arrives as a SparseTensor
 filter:
   - not is_missing(tailnum) and not is_missing(air_time) and not is_missing(arr_delay)
 split:

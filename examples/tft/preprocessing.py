@@ -19,6 +19,17 @@ def preprocessing_fn(inputs):
     }
 
 
+preprocessing_fn.feature_spec = {
+    "dep_delay": tf.io.VarLenFeature(tf.float32),  # It may be missing.
+    "arr_delay": tf.io.FixedLenFeature([], tf.float32),
+    "air_time": tf.io.FixedLenFeature([], tf.float32),
+    "distance": tf.io.FixedLenFeature([], tf.int64),
+    "flight": tf.io.FixedLenFeature([], tf.int64),
+    "carrier": tf.io.FixedLenFeature([], tf.string),
+    "origin": tf.io.FixedLenFeature([], tf.string),
+}
+
+
 def fill_in(optional, default):
     """One value for each row, from a sparse column that has at most one."""
     column = tf.SparseTensor(optional.indices, optional.values, [optional.dense_shape[0], 1])

@@ -1,26 +1,68 @@
 """Columns as the tensors that a `preprocessing_fn` expects, through TFT's Arrow path."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+from numpy.typing import NDArray
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public import tfxio
 
-from shardmill.columns import Column
+from shardmill.columns import Column, splits_of
+from shardmill.errors import SpecError, did_you_mean
 from shardmill.rows import RowError, Rows
 from shardmill.schema import FLOATS, ColumnType, Schema
+from shardmill.tft.function import AT
 
 # TFT's own per-key functions build a matrix of keys by rows, so a batch must stay short.
 _BATCH_ROWS = 2048
+_DTYPES = {tf.float32: "float32", tf.int64: "int64", tf.string: "bytes"}
 
 
-def tft_type(kind: ColumnType) -> ColumnType:
-    """TFT knows the three types of a tf.Example."""
-    dtype = "bytes" if kind.dtype == "bytes" else "float32" if kind.dtype in FLOATS else "int64"
-    return ColumnType(dtype, kind.shape)
+def input_types(features: Mapping[str, Any] | None, schema: Schema) -> Schema:
+    """What the function gets: the features of its `feature_spec`, or else every column."""
+    if features is None:
+        return {name: ColumnType(_tft_dtype(kind), kind.shape) for name, kind in schema.items()}
+    if not isinstance(features, Mapping) or not features:
+        raise SpecError(f"feature_spec must be a dict of tf.io features, not {features!r}", AT)
+    types = {name: _declared_type(name, feature) for name, feature in features.items()}
+    check_types(types, schema, "feature_spec", AT)
+    return types
+
+
+def check_types(types: Schema, schema: Schema, owner: str, at: tuple[str, ...]) -> None:
+    """Integers may become floats, and a row's values may take another shape."""
+    for name, kind in types.items():
+        if name not in schema:
+            message = f"{owner} takes {name!r}, which no input has; {did_you_mean(name, schema)}"
+            raise SpecError(message, at)
+        found = schema[name]
+        dtypes = _tft_dtype(found), kind.dtype
+        if kind.is_list:
+            fits = found.width % kind.width == 0
+        else:
+            fits = found.is_list or found.width == kind.width
+        if not fits or dtypes not in (("int64", "float32"), (kind.dtype, kind.dtype)):
+            message = f"{owner} takes {name!r} as {kind}, but it is {found}"
+            raise SpecError(f"{message}; source.schema can declare another type", at)
+
+
+def _tft_dtype(kind: ColumnType) -> str:
+    return "bytes" if kind.dtype == "bytes" else "float32" if kind.dtype in FLOATS else "int64"
+
+
+def _declared_type(name: str, feature: Any) -> ColumnType:
+    is_dense = isinstance(feature, tf.io.FixedLenFeature) and feature.default_value is None
+    if (is_dense or isinstance(feature, tf.io.VarLenFeature)) and feature.dtype in _DTYPES:
+        shape = tf.TensorShape(feature.shape).as_list() if is_dense else [None]
+        return ColumnType(_DTYPES[feature.dtype], tuple(shape))
+    raise SpecError(
+        f"feature_spec has {feature!r} for {name!r}; it takes a VarLenFeature, or a "
+        "FixedLenFeature without a default, of float32, int64 or string",
+        AT,
+    )
 
 
 def adapter_config(schema: Schema, whole: Schema | None = None) -> tfxio.TensorAdapterConfig:
@@ -51,28 +93,34 @@ def take(rows: Rows, start: int, stop: int) -> Rows:
     return Rows(columns, rows.ids[chosen], rows.splits[chosen], rows.split_names)
 
 
-def list_batch(rows: Rows) -> pa.RecordBatch:
+def list_batch(rows: Rows, schema: Schema) -> pa.RecordBatch:
     """Each column as a flat list a row, which is the one form that a TensorAdapter reads."""
     arrays = {}
-    for name, column in rows.columns.items():
-        kind = tft_type(column.type)
-        if not kind.is_list and column.valid is not None and not column.valid.all():
-            raise RowError("missing value", _advice(name, kind), rows.ids[~column.valid])
-        values = column.values.reshape(-1)
+    for name, kind in schema.items():
+        column = rows.columns[name]
+        if column.splits is None:
+            items = np.ones(len(rows), np.int64) if column.valid is None else column.valid
+            values = column.values if column.valid is None else column.values[column.valid]
+        else:
+            items, values = np.diff(column.splits), column.values
+        counts = items * column.type.width
+        if not kind.is_list and (wrong := counts != kind.width).any():
+            raise _misfit(name, kind, counts[wrong][0], rows.ids[wrong])
+        values = values.reshape(-1)
         if kind.dtype != "bytes":
             values = values.astype(kind.numpy, copy=False)
-        items = column.splits if kind.is_list else np.arange(len(rows) + 1)
-        arrays[name] = Column(kind.dtype, values, None, items * kind.width).to_arrow()
+        arrays[name] = Column(kind.dtype, values, None, splits_of(counts)).to_arrow()
     return pa.record_batch(arrays)
 
 
-def _advice(name: str, kind: ColumnType) -> str:
-    optional = ColumnType(kind.dtype, (None, *kind.shape))
-    return (
-        f"preprocessing_fn gets {name!r} as a dense tensor, which cannot have gaps. To get a "
-        f'{"Ragged" if kind.shape else "Sparse"}Tensor, declare it as "{optional}" under '
-        "source.schema; or drop such rows with a filter like `not is_missing(x)`"
+def _misfit(name: str, kind: ColumnType, count: int, ids: NDArray[np.uint64]) -> RowError:
+    dtype = "string" if kind.dtype == "bytes" else kind.dtype
+    advice = (
+        f"{name!r} has {count} values, but the function gets it as a dense {kind}. To get a "
+        f"SparseTensor, give it tf.io.VarLenFeature(tf.{dtype}) in the function's `feature_spec` "
+        "attribute; or drop such rows with a filter"
     )
+    return RowError("wrong length" if count else "missing value", advice, ids)
 
 
 def _representation(name: str, kind: ColumnType) -> schema_pb2.TensorRepresentation:

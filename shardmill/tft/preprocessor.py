@@ -34,8 +34,8 @@ class TftPreprocessor:
     _run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def batches(self, rows: Rows) -> Iterator[pa.RecordBatch]:
-        if self._analyzed:
-            yield from map(inputs.list_batch, inputs.short_runs(rows, self._analyzed))
+        for run in inputs.short_runs(rows, self._analyzed) if self._analyzed else ():
+            yield inputs.list_batch(run, self._analyzed)
 
     def fit(self, train: beam.PCollection, folder: str, scratch: str) -> beam.PCollection:
         assert self._source
@@ -66,7 +66,7 @@ class TftPreprocessor:
 def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     """Import the function from `folder` or else from anywhere, and trace it to find mistakes."""
     function = Function.fresh(reference, folder)
-    whole = {name: inputs.tft_type(kind) for name, kind in schema.items()}
+    whole = inputs.input_types(getattr(function.call, "feature_spec", None), schema)
     specs, features = inputs.type_specs(whole), []
 
     def checked(tensors: dict[str, Any]) -> dict[str, Any]:
@@ -93,11 +93,8 @@ def reuse(folder: str, schema: Schema) -> TftPreprocessor:
     """For the fit in `folder`, which holds all of the function that is still needed."""
     run = uuid.uuid4().hex
     fit = saved.open_fit(folder, run)
-    for name, kind in fit.needed.items():
-        if name not in schema or inputs.tft_type(schema[name]) != kind:
-            found = schema.get(name, "not in the source")
-            raise SpecError(f"the fit takes {name!r} as {kind}, but it is {found}", ("fitted",))
-    return TftPreprocessor(tuple(fit.types), _run=run)
+    inputs.check_types(fit.needed, schema, "the fit", ("fitted",))
+    return TftPreprocessor(fit.features, _run=run)
 
 
 class _Inputs(dict[str, Any]):

@@ -73,14 +73,14 @@ class SavedFit:
         self._model.finalize(self.needed, self._features)
 
     @property
-    def types(self) -> Schema:
-        stored = (outputs.stored_types(*feature) for feature in self._features.items())
-        return {name: kind for types in stored for name, kind in types.items()}
+    def features(self) -> tuple[str, ...]:
+        return tuple(self._features)
 
     def apply(self, rows: Rows) -> dict[str, Column]:
         parts = [self._transform(run) for run in inputs.short_runs(rows, self.needed)]
         if not parts:  # Many functions fail on a batch without rows.
-            return {name: Column.missing(kind, 0) for name, kind in self.types.items()}
+            stored = (outputs.stored_types(*feature) for feature in self._features.items())
+            return {name: Column.missing(kind, 0) for one in stored for name, kind in one.items()}
         return {
             name: Column.from_arrow(pa.chunked_array([part[name].to_arrow() for part in parts]))
             for name in parts[0]
@@ -97,7 +97,7 @@ class SavedFit:
         return columns
 
     def _run(self, rows: Rows) -> dict[str, Any]:
-        tensors = self._adapter.ToBatchTensors(inputs.list_batch(rows))
+        tensors = self._adapter.ToBatchTensors(inputs.list_batch(rows, self.needed))
         return self._model.apply_transform_model(tensors)
 
     def _blame(self, rows: Rows, error: tf.errors.OpError) -> RowError:
