@@ -52,10 +52,10 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
             title += " (statistics are fitted on the sample, so the run's values will differ)"
     print(f"\n{title}\n{first_rows(preview.columns, count)}")
     if plan.preprocessor:
-        print(printable(f"\nIt returns {', '.join(plan.preprocessor.features)}"))
+        print(f"\nIt returns {printable(', '.join(plan.preprocessor.features))}")
     if tally.first_rejected:
         print(f"\nThe first bad record: {printable(tally.first_rejected)}")
-    if accounting.written.get(TRAIN) == 0:
+    if accounting.written.get(TRAIN) == 0 and not plan.earlier_fit:
         outcome = "the run will fail" if sample.is_whole else "check `filter` and `split`"
         print(f"\nWarning: none of these rows is in train; {outcome}.")
 

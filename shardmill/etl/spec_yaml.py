@@ -74,11 +74,12 @@ class YamlSpec:
         for event in yaml.parse(text, _LOADER):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
+            line = event.start_mark.line if event.start_mark else 0
             if depth > _MAX_DEPTH:
-                raise self._error(event.start_mark.line, "this is nested too deeply")
+                raise self._error(line, "this is nested too deeply")
             if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
                 message = f"YAML reads ! as a tag; write `not` to negate, or else {_QUOTE_IT}"
-                raise self._error(event.start_mark.line, message)
+                raise self._error(line, message)
 
     def _value(self, node: yaml.Node, at: Place, in_flow: bool) -> Any:
         self._values += 1

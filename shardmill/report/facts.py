@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class FeatureFacts:
     def any(self) -> Profile:
         return next(iter(self.by_split.values()))
 
-    @property
+    @cached_property
     def counts(self) -> Counter[Any]:
         return sum((profile.counts for profile in self.by_split.values()), Counter())
 
@@ -45,7 +46,7 @@ class FeatureFacts:
     def has_all_counts(self) -> bool:
         return all(profile.has_all_counts for profile in self.by_split.values())
 
-    @property
+    @cached_property
     def is_categorical(self) -> bool:
         """Whether its values are names, and not amounts."""
         values = self.counts

@@ -60,7 +60,7 @@ class Sample:
 def open_dataset(folder: str) -> tuple[Source, list[Input]]:
     """A dataset that has at least one shard, as a source."""
     manifest = glob.escape(files.join(folder, MANIFEST))
-    return Source.open(SourceSpec(files=[manifest], format="dataset"))
+    return Source.open(SourceSpec.model_validate({"files": manifest, "format": "dataset"}))
 
 
 def _spread(inputs: list[Input]) -> list[Input]:

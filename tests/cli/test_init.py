@@ -118,7 +118,8 @@ def test_export_gives_the_fitted_transform(cli):
     cli("init", "a.csv")
     shardmill.run("a.yaml", workers=1)
     cli("export", "out/a", "model")
-    assert tf.saved_model.contains_saved_model("model")
+    model = tf.saved_model.load("model")
+    assert model.signatures["serving_default"](x=tf.constant([8], tf.int64))["x"].numpy() == [2]
 
 
 def test_tiny_and_dirty_files_run(cli):

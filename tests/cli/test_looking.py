@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import shardmill
+from shardmill.io import files
+from tests.gcs import gcs, gcs_emulator  # noqa: F401
 
 SPEC = """\
 source: {files: raw.csv}
@@ -131,6 +133,31 @@ def test_verify_reads_the_fitted_state(cli, job):
 @pytest.mark.parametrize("command", ["verify", "report"])
 def test_a_folder_without_a_manifest_is_bad_data(cli, command):
     assert "not a finished dataset" in cli(command, ".", code=3).stderr
+
+
+def test_a_dataset_without_rows_can_be_looked_at(cli, raw):
+    raw.to_csv("raw.csv", index=False)
+    first = {"source": {"files": "raw.csv"}, "features": {"z": "z_score(x)"}}
+    shardmill.run(first | {"output": {"path": "first"}})
+    shardmill.run(first | {"fitted": "first", "filter": "x > 99", "output": {"path": "out"}})
+    assert "float32" in cli("inspect", "out").stdout
+    assert "0 shards" in cli("verify", "out").stdout
+    assert "Empty split: train" in cli("report", "out").stdout
+
+
+def test_every_command_works_in_a_bucket(cli, gcs, raw):  # noqa: F811
+    gcs.put("data/[a].csv", raw.to_csv(index=False).encode())
+    spec, dataset = f"{gcs.root}/job.yaml", f"{gcs.root}/out/job"
+    cli("init", f"{gcs.root}/data/*.csv", "-o", spec)
+    files.write_bytes(spec, files.read_bytes(spec).replace(b"*.csv", b"{{ name }}.csv"))
+    assert "no file matches" in cli("plan", spec, "--set", "name=*", code=2).stderr
+    assert json.loads(cli("run", spec, "--set", "name=[a]", "--json").stdout)["path"] == dataset
+    assert "all 300 rows" in cli("inspect", dataset).stdout
+    assert "300 records" in cli("verify", dataset).stdout
+    cli("report", dataset)
+    assert b"<h1>job</h1>" in files.read_bytes(f"{dataset}/report.html")
+    gcs.put("out/job/val/old.tfrecord", b"old")
+    assert "extra  val/old.tfrecord" in cli("verify", dataset, code=3).stdout
 
 
 def problems(cli):
