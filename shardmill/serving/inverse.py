@@ -113,7 +113,7 @@ def _scale(
     xp: NumpyBackend, y: Column, table: Table, overall: Table, *keys: Column, **options: Any
 ) -> Column:
     """An unseen key that was given a constant has no way back, and gives NaN."""
-    unseen = options["unseen"] if isinstance(options["unseen"], str) else math.nan
+    unseen: Any = options["unseen"] if isinstance(options["unseen"], str) else math.nan
     aligned, rows = locate(xp, table, keys, unseen, as_float(xp, y))
     centre, factor, offset = (
         per_value(xp, part, rows, len(aligned.item_shape))

@@ -52,7 +52,12 @@ class TensorTransform:
         """From a list of the inputs to a list of the features."""
         key = (*specs, labels)
         if key not in self._functions:
-            function = tf.function(lambda inputs: self._features(inputs, labels), autograph=False)
+            # Inlined beside a fixed batch size, x / 49 would be optimised to x * (1 / 49).
+            function = tf.function(
+                lambda inputs: self._features(inputs, labels),
+                autograph=False,
+                experimental_attributes={"_noinline": True},
+            )
             self._functions[key] = function.get_concrete_function(specs)
         return self._functions[key]
 
@@ -131,7 +136,7 @@ def _to_column(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> C
         )
     elif not is_ragged and kind.is_list:
         splits = tf.range(xp.length(values) + 1)
-    if is_ragged and not shape.rank and kind.item_shape:  # Flat, as in a tf.Example.
+    if splits is not None and not shape.rank and kind.item_shape:  # Flat, as in a tf.Example.
         xp.fail_if(splits % kind.width != 0, "a row has the wrong number of values")
         with tf.control_dependencies(xp.checks[-1:]):
             values, splits = tf.reshape(values, [-1, *kind.item_shape]), splits // kind.width

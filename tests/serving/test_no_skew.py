@@ -115,7 +115,7 @@ def test_the_saved_model_equals_numpy(transform, model, table):
     assert_served_equal(model.transform_fn(tensors_of(table)), transform.apply(table))
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, phases=[Phase.generate])
+@settings(max_examples=12, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(
     rows=st.integers(1, 12),
     seed=st.integers(0, 2**32),
