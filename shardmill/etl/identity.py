@@ -1,9 +1,7 @@
 """What makes two runs the same run, and the plan of a run that adds to a dataset."""
 
 import hashlib
-import inspect
 import json
-import sys
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +43,8 @@ def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
     """Equal for runs that would write the same partition, wherever they write it."""
     listed = [(one.split, [vars(file) for file in one.files]) for one in inputs]
     # A partition goes with its dataset's fit, whether or not its own run made that.
-    fit = None if intent.append else (plan.earlier_fit, _preprocessing_source(plan))
+    code = plan.preprocessor and plan.preprocessor.digest
+    fit = None if intent.append else (plan.earlier_fit, code)
     recipe = recipe_of(intent.spec or {})
     arrays = list(plan.spec.source.arrays or ())
     return _digest([intent.partition, recipe, intent.program, intent.columns, fit, arrays, listed])
@@ -53,25 +52,17 @@ def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
 
 def _columns(plan: Plan) -> dict[str, str]:
     """As `source.schema` would declare them, which is before any windows are cut."""
-    types = plan.source.schema | plan.source._stored
     used = plan.program.columns(range(len(plan.program.graph.nodes)))
-    return {name: str(types[name]) for name in sorted(used)}
+    types = {name: plan.source.schema[name] for name in sorted(used)}
+    skipped = 1 if plan.spec.source.window else 0
+    return {name: str(replace(kind, shape=kind.shape[skipped:])) for name, kind in types.items()}
 
 
 def _program(plan: Plan) -> str:
     """Covers what comparing specs would miss: files that expressions read, and keys' order."""
     split = plan.spec.split
     order = list(split.fractions) if split and split.hash == "tfx" else None
-    claims = [*split.where] if split else None
-    return _digest([sorted(plan.program.graph.digests), order, claims or None])
-
-
-def _preprocessing_source(plan: Plan) -> str | None:
-    module = sys.modules.get((plan.spec.preprocessing_fn or "").partition(":")[0])
-    try:
-        return module and inspect.getsource(module)
-    except (OSError, TypeError):  # A notebook has none.
-        return None
+    return _digest([sorted(plan.program.graph.digests), order, list(split.where if split else ())])
 
 
 def _digest(value: Any) -> str:

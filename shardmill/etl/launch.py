@@ -1,6 +1,5 @@
 """One run from start to end, whichever runner executes it."""
 
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,8 +13,9 @@ from shardmill.etl.monitor import Monitor
 from shardmill.etl.plan import Plan
 from shardmill.etl.spec import Spec
 from shardmill.io import files
-from shardmill.io.commit.destination import Destination, new_run, stored_manifest
+from shardmill.io.commit.destination import Destination, new_run
 from shardmill.io.commit.staging import Staging
+from shardmill.io.commit.store import stored_manifest
 from shardmill.io.manifest import Manifest
 from shardmill.io.sources.format import Input
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from shardmill.etl.job import Job
 
 _ONE_LEVEL_BYTES = 8 << 30
-_log = logging.getLogger(__name__)
 
 
 class Runner(Protocol):
@@ -79,8 +78,7 @@ def _opening(dataset: str, append: str | None) -> Iterator[Manifest | None]:
         check_partition_name(append)
     stored = stored_manifest(dataset)
     if append and not stored:
-        first = Staging(dataset).lease("first")
-        with first.held(lambda: _log.info("Waiting for another run to fit %s", dataset)):
+        with Staging(dataset).lease("first").held(f"another run to fit {dataset}"):
             if not (stored := stored_manifest(dataset)):
                 yield None
                 return
@@ -118,8 +116,14 @@ def _execute(
         except Exception as error:
             is_left_running = getattr(error, "left_running", False)
             if is_left_running or not destination.is_committed():
-                raise (monitor.failure or error) from None
+                raise (monitor.failure or _cause(error, plan)) from None
     return not is_left_running
+
+
+def _cause(error: Exception, plan: Plan) -> BaseException:
+    if isinstance(error, RuntimeError) and isinstance(error.__context__, OSError):
+        return error.__context__  # Beam wraps what a step raises.
+    return plan.preprocessor.explain(error) if plan.preprocessor else error
 
 
 @contextmanager

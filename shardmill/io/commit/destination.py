@@ -6,25 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from shardmill.errors import DataError, ShardmillError
+from shardmill.errors import ShardmillError
 from shardmill.io import files
 from shardmill.io.commit.rules import Intent, admit, merge
 from shardmill.io.commit.staging import STAGING, Staging, clearing_up
-from shardmill.io.commit.store import store_of
+from shardmill.io.commit.store import store_of, stored_manifest
 from shardmill.io.manifest import BASE_PARTITION, MANIFEST, Accounting, Manifest, Partition
 
 
 def new_run() -> str:
     return uuid.uuid4().hex[:12]
-
-
-def stored_manifest(dataset: str) -> Manifest | None:
-    if not files.exists(files.join(dataset, MANIFEST)):
-        return None
-    try:
-        return Manifest.read(dataset)
-    except DataError as error:
-        raise DataError(f"{error}\nIt is never replaced: move it, or write elsewhere") from None
 
 
 @dataclass(frozen=True)
@@ -93,29 +84,29 @@ class Destination:
         with clearing_up(self.dataset):
             if not staging.is_empty():
                 with staging.lock() as lock:
-                    staging.sweep(stored_manifest(self.dataset), lock, ended=self.run)
+                    staging.sweep(lock, ended=self.run)
 
     def _begin(self, fingerprint: str, outlives_launcher: bool) -> None:
         staging = Staging(self.dataset)
         with staging.lock() as lock:
-            stored = stored_manifest(self.dataset)
             with clearing_up(self.dataset):
-                staging.sweep(stored, lock)
+                staging.sweep(lock)
             if outlives_launcher:
-                staging.note_job(self.run, fingerprint, stored)
+                staging.note_job(self.run, fingerprint)
 
     def _update(self, change: Callable[[Manifest | None], Manifest | None]) -> None:
         staging, store = Staging(self.dataset), store_of(self.dataset)
         path = files.join(self.dataset, MANIFEST)
         with staging.lock() as lock:
             while True:
+                lock.confirm()
                 version = _version(path)
                 stored = stored_manifest(self.dataset)
                 try:
                     new = change(stored)
                 except ShardmillError:  # No retry can help, and there may be no launcher.
                     with clearing_up(self.dataset):
-                        staging.sweep(stored, lock, ended=self.run)
+                        staging.sweep(lock, ended=self.run)
                     raise
                 if new is None:
                     break
@@ -128,7 +119,7 @@ class Destination:
                 if store.publish(path, new.to_bytes(), version, self.staging):
                     break
             with clearing_up(self.dataset):
-                staging.sweep(new or stored, lock, ended=self.run)
+                staging.sweep(lock, ended=self.run)
 
     def _fitted_files(self, fitted: str) -> list[str]:
         """An earlier try may have moved some."""
@@ -146,7 +137,7 @@ class Destination:
         except FileNotFoundError:
             if not files.exists(target):  # Or else an earlier try moved it.
                 raise ShardmillError(
-                    f"{relative} is gone from {self.staging}, so nothing was committed; run it again"
+                    f"{self.staging} has lost {relative}, so nothing was committed; run it again"
                 ) from None
 
 

@@ -79,6 +79,11 @@ class _CloudStore(Store):
     def publish(self, path: str, content: bytes, version: str | None, drafts: str) -> bool:
         return bool(_write_if(path, content, version))
 
+    def fence(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            generation = files.system(path).stat(path).version
+            _write_if(path, files.read_bytes(path), generation)
+
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             list(pool.map(action, paths))

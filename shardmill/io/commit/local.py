@@ -68,6 +68,9 @@ class _LocalStore(Store):
             _sync(os.path.dirname(path))
         return True
 
+    def fence(self, path: str) -> None:
+        """That holder is dead."""
+
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
         for path in paths:
             action(path)

@@ -137,7 +137,7 @@ def _recipe_changes(stored: Manifest, intent: Intent) -> list[str]:
         return []
     changes = [*_differences(stored.columns, intent.columns, "input column ")]
     if not changes and stored.program != intent.program:
-        return ["a vocabulary file changed, or an order that matters under `split`"]
+        return ["a `lookup` file changed, or an order that matters under `split`"]
     return changes
 
 

@@ -1,6 +1,7 @@
 """The staging folder: which runs are under way, and how to clear up after one.
 
     _staging/commit.lease     held for every change outside a run's own folder
+    _staging/first.lease      held by the append that makes the dataset's fit
     _staging/RUN.lease        held by the run's launcher
     _staging/RUN/_job         there if the job can go on without its launcher
     _staging/RUN/_journal     the files that its commit adds to the dataset, or takes from it
@@ -19,9 +20,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from pydantic import BaseModel, ValidationError
 
+from shardmill.errors import ShardmillError
 from shardmill.io import files
-from shardmill.io.commit.store import Lease, store_of
-from shardmill.io.manifest import Manifest
+from shardmill.io.commit.store import Lease, store_of, stored_manifest
+from shardmill.io.manifest import MANIFEST, Manifest
 
 STAGING = "_staging"
 JOB_SECONDS = 10 * 24 * 3600  # How long a job without a launcher is taken to be running.
@@ -56,17 +58,17 @@ class Staging:
         return self._store.lease(files.join(self._folder, f"{name}.lease"))
 
     def lock(self) -> AbstractContextManager[Lease]:
-        return self.lease("commit").held()
+        return self.lease("commit").held(f"another run to commit to {self._dataset}")
 
     def is_empty(self) -> bool:
         self._store.prune(self._folder)
         return not self._store.names(self._folder)
 
-    def note_job(self, run: str, fingerprint: str, stored: Manifest | None) -> None:
+    def note_job(self, run: str, fingerprint: str) -> None:
         job = _Job(
             until=time.time() + JOB_SECONDS,
             fingerprint=fingerprint,
-            earlier_runs=_runs_with(fingerprint, stored),
+            earlier_runs=_runs_with(fingerprint, stored_manifest(self._dataset)),
         )
         files.write_bytes(files.join(self._folder, run, "_job"), job.model_dump_json().encode())
 
@@ -76,13 +78,16 @@ class Staging:
             files.join(self._folder, run, "_journal"), journal.model_dump_json().encode()
         )
 
-    def sweep(self, stored: Manifest | None, lock: Lease, ended: str | None = None) -> None:
+    def sweep(self, lock: Lease, ended: str | None = None) -> None:
         """Clear up after the run `ended`, and after every dead one."""
         names = self._store.names(self._folder)
         leases = {name.removesuffix(".lease") for name in names if name.endswith(".lease")}
         runs = {name for name in names | leases if re.fullmatch(_RUN, name)}
         others = (leases & {*runs, "first"}) - {ended}
         held = {name for name in others if self.lease(name).is_taken()}
+        if any(self._journal(run) for run in runs - {ended}):  # That commit may only have stalled.
+            self._store.fence(files.join(self._dataset, MANIFEST))
+        stored = stored_manifest(self._dataset)
         for run in sorted((runs | {ended} if ended else runs) & names):
             is_live = run != ended and (run in held or self._has_job(run, stored))
             lock.confirm()
@@ -133,7 +138,7 @@ def clearing_up(dataset: str) -> Iterator[None]:
     """A failure to clear up must neither fail a finished run nor hide why a run failed."""
     try:
         yield
-    except OSError as error:
+    except (OSError, ShardmillError) as error:
         _log.warning("Some files in %s are left for the next run to clear: %s", dataset, error)
 
 

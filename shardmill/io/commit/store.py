@@ -1,5 +1,6 @@
 """What a commit needs of a file system beyond `FileSystem`: exclusion, and a guarded write."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +8,12 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Self
 
+from shardmill.errors import DataError
 from shardmill.io import files
+from shardmill.io.manifest import MANIFEST, Manifest
+
+_QUIET_SECONDS = 2
+_log = logging.getLogger(__name__)
 
 
 class Lease(ABC):
@@ -26,11 +32,12 @@ class Lease(ABC):
     def release(self) -> None: ...
 
     @contextmanager
-    def held(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[Self]:
-        if not self.try_take():
-            on_wait()
-            while not self.try_take():
-                time.sleep(self.poll_seconds)
+    def held(self, awaited: str = "another run") -> Iterator[Self]:
+        polls = 0
+        while not self.try_take():
+            if (polls := polls + 1) == round(_QUIET_SECONDS / self.poll_seconds):
+                _log.info("Waiting for %s", awaited)
+            time.sleep(self.poll_seconds)
         try:
             yield self
         finally:
@@ -56,6 +63,10 @@ class Store(ABC):
         """Write a file, unless its version has changed. `drafts` is a folder for work files."""
 
     @abstractmethod
+    def fence(self, path: str) -> None:
+        """Make a `publish` fail if it was begun by an earlier holder of the lock."""
+
+    @abstractmethod
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
         """As many at once as is worth it."""
 
@@ -72,3 +83,12 @@ def store_of(path: str) -> Store:
     files.system(path)  # Refuses an unknown scheme.
     scheme = "local" if files.is_local(path) else "gcs"
     return import_module(f"shardmill.io.commit.{scheme}").STORE
+
+
+def stored_manifest(dataset: str) -> Manifest | None:
+    if not files.exists(files.join(dataset, MANIFEST)):
+        return None
+    try:
+        return Manifest.read(dataset)
+    except DataError as error:
+        raise DataError(f"{error}\nIt is never replaced: move it, or write elsewhere") from None
