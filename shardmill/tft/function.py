@@ -54,11 +54,10 @@ class Function:
 
     @property
     def digest(self) -> str:
-        code = ""
-        with suppress(OSError, TypeError):  # A notebook has no file, but its functions have source.
-            code = inspect.getsource(self.call)
-            code = inspect.getsource(self._module)
-        return hashlib.sha256(code.encode()).hexdigest()
+        for holder in (self._module, self.call):  # In a notebook, only the function has source.
+            with suppress(OSError, TypeError):
+                return hashlib.sha256(inspect.getsource(holder).encode()).hexdigest()
+        return ""
 
     @contextmanager
     def tracing(self) -> Iterator[None]:

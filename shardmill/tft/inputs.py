@@ -88,9 +88,9 @@ def short_runs(rows: Rows, schema: Schema) -> Iterator[Rows]:
 
 
 def take(rows: Rows, start: int, stop: int) -> Rows:
-    chosen = np.arange(start, min(stop, len(rows)))
-    columns = {name: column.take(chosen) for name, column in rows.columns.items()}
-    return Rows(columns, rows.ids[chosen], rows.splits[chosen], rows.split_names)
+    chosen = np.zeros(len(rows), bool)
+    chosen[start:stop] = True
+    return rows.keep(chosen)
 
 
 def list_batch(rows: Rows, schema: Schema) -> pa.RecordBatch:

@@ -56,11 +56,13 @@ def to_columns(name: str, feature: Any, tensor: Any, rows: int) -> dict[str, Col
     for (key, kind), (values, splits) in zip(
         stored_types(name, feature).items(), parts, strict=False
     ):
-        shape = values.shape
-        if kind.dtype == "bytes":
-            values = Texts.from_list(values.ravel().tolist()).reshape(shape)
-        columns[key] = Column(kind.dtype, values, None, splits)
+        held = _texts(values) if kind.dtype == "bytes" else values
+        columns[key] = Column(kind.dtype, held, None, splits)
     return columns
+
+
+def _texts(strings: NDArray[Any]) -> Texts:
+    return Texts.from_list(strings.ravel().tolist()).reshape(strings.shape)
 
 
 def _sparse_parts(tensor: tf.SparseTensor, rows: int) -> list[tuple[NDArray[Any], Any]]:

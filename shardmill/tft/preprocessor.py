@@ -67,7 +67,8 @@ def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     """Import the function from `folder` or else from anywhere, and trace it to find mistakes."""
     function = Function.fresh(reference, folder)
     whole = inputs.input_types(getattr(function.call, "feature_spec", None), schema)
-    specs, features = inputs.type_specs(whole), []
+    specs = inputs.type_specs(whole)
+    features: list[str] = []
 
     def checked(tensors: dict[str, Any]) -> dict[str, Any]:
         outputs = function(_Inputs(tensors))

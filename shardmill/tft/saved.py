@@ -91,7 +91,7 @@ class SavedFit:
             tensors = self._run(rows)
         except tf.errors.OpError as error:
             raise self._blame(rows, error) from None
-        columns = {}
+        columns: dict[str, Column] = {}
         for name, feature in self._features.items():
             columns |= outputs.to_columns(name, feature, tensors[name], len(rows))
         return columns
