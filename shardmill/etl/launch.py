@@ -100,7 +100,7 @@ def _execute(
 
     is_left_running = False
     with ExitStack() as stack:
-        stack.callback(lambda: is_left_running or destination.discard())
+        stack.callback(lambda: None if is_left_running else destination.discard())
         stack.callback(forget_statistics)
         scratch = None
         if not runner.is_distributed:

@@ -61,6 +61,7 @@ class Staging:
         return self.lease("commit").held(f"another run to commit to {self._dataset}")
 
     def is_empty(self) -> bool:
+        """If so, the folder itself is removed."""
         self._store.prune(self._folder)
         return not self._store.names(self._folder)
 
