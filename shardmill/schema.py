@@ -20,9 +20,8 @@ SPLIT = "shardmill:split"  # Dictionary of the split names.
 IS_TRAIN = "shardmill:train"  # Never stored: what an expression graph sees of the split.
 
 _ALIASES = {"string": "bytes", "str": "bytes", "int": "int64", "float": "float64"}
-_BYTES_TYPES = (
-    pa.binary(), pa.large_binary(), pa.binary_view(), pa.string(), pa.large_string(), pa.string_view()
-)  # fmt: skip
+_BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_BYTES_TYPES = (*_BINARY_TYPES, pa.string(), pa.large_string(), pa.string_view())
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """`shardmill run`."""
 
 import json
-import logging
 import sys
 from contextlib import redirect_stdout
 from typing import Any
 
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
-from shardmill.cli.startup import import_for_local_run
+from shardmill.cli.startup import prepare_local_run
 from shardmill.etl.monitor import Monitor
 from shardmill.io import files
 from shardmill.io.manifest import MANIFEST, Manifest
@@ -18,10 +17,7 @@ from shardmill.runners import run_watched
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
     if options["runner"] == "local":
-        import_for_local_run()
-        # Beam doubts that its workers are threads, and after a signal logs how each was stopped.
-        for name in ("common", "portability.fn_api_runner.fn_runner"):
-            logging.getLogger(f"apache_beam.runners.{name}").setLevel(logging.CRITICAL)
+        prepare_local_run()
     lines = ProgressLines()
     monitor = Monitor(lines.update)
     try:

@@ -32,7 +32,7 @@ def plan_run(
     if append and stored:
         check_recipe(spec.output.path, stored, intent)
         intent = replace(intent, reused_fit=stored.fitted)
-        source = spec.source.model_copy(update={"types": stored.columns | spec.source.types})
+        source = spec.source.expecting(stored.columns)
         fitted = stored.fitted and files.join(spec.output.path, stored.fitted)
         spec = spec.model_copy(update={"source": source, "fitted": fitted})
     plan, inputs = make_plan(spec)

@@ -124,7 +124,7 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
     if spec.source.window:  # Declared types are those before windows are cut.
         kinds = {name: replace(kind, shape=kind.shape[1:]) for name, kind in kinds.items()}
     types = {name: str(kind) for name, kind in kinds.items()}
-    source = spec.source.model_copy(update={"types": types | spec.source.types})
+    source = spec.source.expecting(types)
     inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
     spec = spec.model_copy(update={**inherited, "source": source})
     if spec.preprocessing_fn != earlier.expressions.get("preprocessing_fn"):

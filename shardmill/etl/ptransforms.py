@@ -77,7 +77,7 @@ class ReadSource(beam.PTransform):
 
 
 class SplitRows(beam.PTransform):
-    """Filter rows, and give each its split. The other arguments are the keys of a spec's `split`."""
+    """Filter rows, and give each its split. Other arguments are the keys of a spec's `split`."""
 
     def __init__(self, schema: pa.Schema, *, filter: Sequence[str] = (), **split: Any) -> None:
         super().__init__()

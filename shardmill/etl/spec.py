@@ -68,6 +68,8 @@ def validate(section: type[_Section], given: _Section | Mapping[str, Any]) -> _S
             at = (*at, cause.key)
         if problem["type"] == "missing":
             raise SpecError(f"`{problem['loc'][-1]}` is missing", at) from None
+        if problem["type"] == "model_type":
+            raise SpecError("this should be a section of `key: value` lines", at) from None
         raise SpecError(str(cause or problem["msg"]), at) from None
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.columns import splits_of
-from shardmill.io.example_parser import Cells, rows_by_name, read_entry, read_feature
+from shardmill.io.example_parser import Cells, read_entry, read_feature, rows_by_name
 from shardmill.io.wire import DELIMITED, read_field
 from shardmill.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutIntRows, inline, kernel
 

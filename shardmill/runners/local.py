@@ -3,39 +3,45 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-
-from shardmill.etl.job import Job
-from shardmill.runners.flags import FlagParser
+if TYPE_CHECKING:
+    from shardmill.etl.job import Job
 
 
 class LocalRunner:
+    """Beam is imported only to run, which a rerun with nothing to do never does."""
+
     is_distributed = False
     piece_bytes = 32 << 20
 
     def __init__(self, workers: int | None = None, beam_args: Sequence[str] = ()) -> None:
-        self._flags = [
-            f"--direct_num_workers={workers or _cores()}",
-            "--no_pipeline_type_check",
-            *(FlagParser().checked(beam_args) if beam_args else ()),
-        ]
+        self._flags = [f"--direct_num_workers={workers or _cores()}", "--no_pipeline_type_check"]
+        if beam_args:
+            from shardmill.runners.flags import FlagParser
 
-    def execute(self, job: Job, fingerprint: str, build: Callable[[Any], None]) -> bool:
+            self._flags += FlagParser().checked(beam_args)
+
+    def execute(self, job: "Job", fingerprint: str, build: Callable[[Any], None]) -> bool:
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+        for name in ("common", "portability.fn_api_runner.fn_runner"):
+            logging.getLogger(f"apache_beam.runners.{name}").addFilter(_is_worth_showing)
         # DirectRunner would first try to download the Prism binary.
         pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(self._flags))
         build(pipeline | beam.Impulse())
-        # Beam logs a worker's exception with its traceback before raising it again.
-        log = logging.getLogger("apache_beam.runners.common")
-        log.disabled, was_disabled = True, log.disabled
-        try:
-            pipeline.run().wait_until_finish()
-        finally:
-            log.disabled = was_disabled
+        pipeline.run().wait_until_finish()
         return True
+
+
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Beam logs an error's traceback before raising it again, and warns that in-memory workers
+    are not parallel, which they are when they release the GIL."""
+    text = record.getMessage()
+    is_ours = any(mark in text for mark in ("shardmill.errors.", "/shardmill/etl/"))
+    return not (is_ours or text.startswith("If direct_num_workers"))
 
 
 def _cores() -> int:

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ def _assign_like_tfx(key: Column, weights: list[int]) -> NDArray[np.int64]:
     buckets = [
         int.from_bytes(hashlib.sha256(_feature(key.dtype, values[start:stop])).digest())
         % sum(weights)
-        for start, stop in zip(bounds, bounds[1:], strict=False)
+        for start, stop in pairwise(bounds)
     ]
     return np.searchsorted(np.cumsum(weights), buckets, side="right")[groups]
 

@@ -235,3 +235,19 @@ def test_failures_name_their_cause_and_leave_no_manifest(tmp_path, spec, message
     with pytest.raises(DataError, match=message):
         run_job(tmp_path / "out", save_arrays(tmp_path / "raw", id=[0, 1, 2]), **spec)
     assert not (tmp_path / "out" / "manifest.json").exists()
+
+
+def test_reusing_a_fit_does_not_turn_padded_ids_into_numbers(tmp_path):
+    (tmp_path / "old.csv").write_text("id,x\n7,1\n8,2\n")
+    (tmp_path / "new.csv").write_text("id,x\n007,1\n")
+    first, _ = run_job(tmp_path / "first", {"files": tmp_path / "old.csv"})
+    with pytest.raises(DataError, match=r"new.csv, record 0.*007"):
+        run_job(tmp_path / "second", {"files": tmp_path / "new.csv"}, fitted=first)
+
+
+def test_a_nan_that_pandas_wrote_inside_a_list_stays_nan(tmp_path):
+    frame = pd.DataFrame({"id": [0, 1], "v": [[1.0, np.nan], [2.0, 3.0]]})
+    frame.to_parquet(tmp_path / "v.parquet")
+    features = {"id": "id", "v": "v - mean(v)"}
+    dataset, _ = run_job(tmp_path / "out", {"files": tmp_path / "v.parquet"}, features=features)
+    np.testing.assert_array_equal(read_all(dataset, ["train"]).v.tolist(), [[-1, np.nan], [0, 1]])

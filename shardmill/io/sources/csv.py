@@ -74,7 +74,7 @@ class CsvFormat(Format):
             sound = sound_rows(len(rows), faults)
             columns = {}
             for name, strings in fields.items():
-                kind, declared = request.columns[name], name in self.spec.types
+                kind, declared = request.columns[name], self.spec.declares(name)
                 columns[name], misfits = parse_column(
                     name, strings, kind, dialect.notation, declared=declared
                 )

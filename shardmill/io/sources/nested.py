@@ -12,7 +12,7 @@ from shardmill.io.bad_records import Faults, misfit
 from shardmill.io.shaping import shape_rows, wrong_lengths
 from shardmill.io.text_values import EMPTY
 from shardmill.kernels.compiler import Ints
-from shardmill.schema import UNKNOWN, ColumnType
+from shardmill.schema import FLOATS, UNKNOWN, ColumnType
 
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
@@ -78,7 +78,8 @@ def misfits(name: str, array: pa.Array, kind: ColumnType) -> Faults:
             wrong = lengths != kind.shape[depth]
             note(owners[wrong], "holds a list of {} values", lengths[wrong])
         array, owners, depth = array.flatten(), np.repeat(owners, lengths), depth + 1
-    for row in np.unique(owners[np.asarray(array.is_null())] if array.null_count else []):
+    has_holes = array.null_count and kind.dtype not in FLOATS
+    for row in np.unique(owners[np.asarray(array.is_null())] if has_holes else []):
         faults.setdefault(int(row), ("wrong type", f"{name!r} has a null inside a list"))
     totals = np.bincount(owners, minlength=count)
     wrong = wrong_lengths(kind, totals)
@@ -95,6 +96,10 @@ def to_column(array: pa.Array, kind: ColumnType) -> Column:
     present, splits = np.asarray(array.is_valid()), np.arange(len(array) + 1)
     while _is_list(array.type):
         splits, array = splits_of(_lengths(array))[splits], array.flatten()
+    if array.null_count and kind.dtype in FLOATS:  # pandas writes a NaN in a list as null.
+        array = (array if pa.types.is_floating(array.type) else array.cast(pa.float64())).fill_null(
+            np.nan
+        )
     items = to_column(array, ColumnType(kind.dtype))
     return shape_rows(ColumnType(items.dtype, kind.shape), items.values, np.diff(splits), present)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from shardmill.errors import SpecError
 from shardmill.io import files
@@ -103,6 +103,8 @@ class SourceSpec(Section):
     csv: CsvSpec = Field(default_factory=CsvSpec)
     """Options for CSV and TSV files."""
 
+    _expected: frozenset[str] = PrivateAttr(frozenset())
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if bool(self.files) == bool(self.arrays):
@@ -127,6 +129,16 @@ class SourceSpec(Section):
     def splits(self) -> list[str]:
         """The splits that the inputs come in, if they do."""
         return [name for name in next(iter(self.globs.values())) if name is not None]
+
+    def expecting(self, types: dict[str, str]) -> Self:
+        """With the types that an earlier run found, wherever the user declared none."""
+        spec = self.model_copy(update={"types": types | self.types})
+        spec._expected = self._expected | (types.keys() - self.types.keys())
+        return spec
+
+    def declares(self, name: str) -> bool:
+        """Only the user's own word may turn an id such as 007 into a number."""
+        return name in self.types and name not in self._expected
 
     def relative_to(self, folder: str) -> Self:
         def resolve(pattern: str) -> str:

@@ -1,0 +1,89 @@
+"""The manual's examples run, on the first flights."""
+
+import re
+import shutil
+from pathlib import Path
+
+import keras
+import pytest
+import tensorflow as tf
+
+import shardmill
+from examples.flights.raw_flights import write_raw
+from shardmill.etl.spec_file import open_spec
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def flights(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    write_raw(folder / "raw", 3000)
+    (folder / "flights.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
+    shardmill.run(folder / "flights.yaml")
+    return folder
+
+
+def small_model():
+    inputs = {name: keras.Input((), name=name) for name in ("delay", "distance", "origin_id")}
+    columns = keras.ops.stack(list(inputs.values()), axis=1)
+    model = keras.Model(inputs, keras.layers.Dense(1, activation="sigmoid")(columns))
+    model.compile("adam", "binary_crossentropy")
+    return model
+
+
+# Examples that need a cluster, Airflow, TFT or other data have their counterparts in those tests.
+NEEDS_MORE = ("torch", "raw/*.npy", "hours_left", "out/reviews", "batch_by_budget", "partitions=")
+
+
+@pytest.mark.parametrize(
+    "name", ["README", "python", "formats", "run-local", "training", "serving"]
+)
+def test_python_examples_run(name, flights, tmp_path, monkeypatch):
+    shutil.copytree(flights, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    (page,) = (page for page in PAGES if page.stem == name)
+    raw = {"dep_delay": [1.0], "carrier": ["UA"], "distance": [9], "origin": ["JFK"]}
+    names = {
+        "shardmill": shardmill,
+        "tf": tf,
+        "keras": keras,
+        "model": small_model(),
+        "trained_model": small_model(),
+        "path": "out/flights",
+        "strategy": tf.distribute.get_strategy(),
+        "frame": raw | {"arr_delay": [20.0]},
+        "raw_batches": tf.data.Dataset.from_tensors(raw),
+    }
+    examples = [one for one in blocks(page, "python") if not any(map(one.count, NEEDS_MORE))]
+    assert examples
+    for example in examples:
+        exec(compile(example, str(page), "exec"), names)
+
+
+SPECS = [(page, text) for page in PAGES for text in blocks(page, "yaml") if ":" in text.lstrip("#")]
+
+
+@pytest.mark.parametrize(("page", "text"), SPECS, ids=[page.stem for page, _ in SPECS])
+def test_yaml_examples_are_valid_specs(page, text, tmp_path):
+    required = {"source": "source: {files: a.npy}\n", "output": "output: {path: out}\n"}
+    rest = [line for key, line in required.items() if not re.search(f"^{key}:", text, re.MULTILINE)]
+    (tmp_path / "spec.yaml").write_text(text + "".join(rest))
+    with open_spec(tmp_path / "spec.yaml", {"day": "2013-01-01", "fold": "1"}) as spec:
+        assert spec.output.path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for file, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

@@ -1,0 +1,50 @@
+"""A dataset written in format 1 stays usable in every way."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shardmill
+from shardmill.io.manifest import Manifest
+from tests.jobs import read_split
+
+FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+ROWS = pd.read_json(FIXTURE / "rows.jsonl", lines=True).set_index("id").drop(6)
+TRAIN = ROWS.loc[read_split(FIXTURE / "dataset", "train").id]
+
+
+def scaled(rows):
+    by_shop = TRAIN.groupby("shop").price
+    mean = rows.shop.map(by_shop.mean()).fillna(TRAIN.price.mean())
+    std = rows.shop.map(by_shop.std(ddof=0).replace(0, 1)).fillna(TRAIN.price.std(ddof=0))
+    return (rows.price - mean) / std
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_it_loads(split):
+    fill = {"price": np.nan, "scaled": np.nan}
+    (batch,) = shardmill.load(FIXTURE / "dataset", split, batch_size=20, fill=fill)
+    rows = ROWS.loc[batch["id"].numpy()]
+    assert len(rows) == Manifest.read(FIXTURE / "dataset").rows.written[split]
+    np.testing.assert_array_equal(batch["price"], rows.price)
+    np.testing.assert_allclose(batch["scaled"], scaled(rows), atol=1e-6)
+    assert batch["tags"].row_lengths().numpy().tolist() == rows.tags.map(len).tolist()
+
+
+def test_its_fit_applies():
+    features = shardmill.load_transform(FIXTURE / "dataset").apply(ROWS.dropna().reset_index())
+    np.testing.assert_allclose(features["scaled"], scaled(ROWS.dropna()), atol=1e-6)
+    above = ROWS.dropna().price >= TRAIN.price.fillna(0).median()
+    assert features["bucket"].tolist() == above.tolist()
+
+
+def test_appending_gives_each_row_the_same_split_and_features(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    shardmill.run(tmp_path / "job.yaml", append="again")
+    for split in ("train", "test"):
+        before = read_split(FIXTURE / "dataset", split).map(repr).value_counts()
+        after = read_split(tmp_path / "dataset", split).map(repr).value_counts()
+        assert after.to_dict() == (2 * before).to_dict()
