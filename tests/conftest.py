@@ -1,9 +1,13 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["NO_GCE_CHECK"] = "true"
+
+# A shell starts background jobs with SIGINT ignored, and some tests interrupt a run.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A first call may compile a kernel, so time limits would only measure that.
 settings.register_profile(

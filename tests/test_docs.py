@@ -25,7 +25,6 @@ def flights(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     write_raw(folder / "raw", 3000)
     (folder / "flights.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
-    shardmill.run(folder / "flights.yaml")
     return folder
 
 
@@ -37,7 +36,7 @@ def small_model():
     return model
 
 
-# Examples that need a cluster, Airflow, TFT or other data have their counterparts in those tests.
+# These examples need other data. So do those on Dask, Airflow and TFT, which have their own tests.
 NEEDS_MORE = ("torch", "raw/*.npy", "hours_left", "out/reviews", "batch_by_budget", "partitions=")
 
 
@@ -47,6 +46,8 @@ NEEDS_MORE = ("torch", "raw/*.npy", "hours_left", "out/reviews", "batch_by_budge
 def test_python_examples_run(name, flights, tmp_path, monkeypatch):
     shutil.copytree(flights, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    shardmill.run("flights.yaml")
+    shardmill.load_transform("out/flights").export("served/transform")
     (page,) = (page for page in PAGES if page.stem == name)
     raw = {"dep_delay": [1.0], "carrier": ["UA"], "distance": [9], "origin": ["JFK"]}
     names = {

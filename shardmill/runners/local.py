@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shardmill.errors import ShardmillError
+
 if TYPE_CHECKING:
     from shardmill.etl.job import Job
 
@@ -39,9 +41,9 @@ class LocalRunner:
 def _is_worth_showing(record: logging.LogRecord) -> bool:
     """Beam logs an error's traceback before raising it again, and warns that in-memory workers
     are not parallel, which they are when they release the GIL."""
-    text = record.getMessage()
-    is_ours = any(mark in text for mark in ("shardmill.errors.", "/shardmill/etl/"))
-    return not (is_ours or text.startswith("If direct_num_workers"))
+    error = record.exc_info[1] if record.exc_info else None
+    is_reported = isinstance(error, ShardmillError | OSError)
+    return not (is_reported or record.getMessage().startswith("If direct_num_workers"))
 
 
 def _cores() -> int:
