@@ -8,7 +8,7 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/flights/demo.py
 
 test: .venv/dev.installed airflow-env browser
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

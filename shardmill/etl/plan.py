@@ -1,5 +1,6 @@
 """A spec checked against its inputs: all that is known before any row is processed."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -17,6 +18,7 @@ from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.fitted import Fitted, fitted_folder
 from shardmill.transforms.program import Program
 
+_log = logging.getLogger(__name__)
 _EXPRESSIONS = {"features", "artifacts", "labels", "preprocessing_fn"}
 
 
@@ -85,6 +87,12 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         if name not in names:
             message = f"no such split; {did_you_mean(name, names)}"
             raise SpecError(message, ("output", "shards", name))
+    window, splitter = spec.source.window, program.splitter
+    overlaps = window and (window.stride or window.size) < window.size
+    if overlaps and splitter and splitter.keys and not splitter.spec.by:
+        _log.warning(
+            "Overlapping windows leak between splits unless split.by groups them."
+        )
     preprocessor = _load_preprocessor(spec, source.schema, folder)
     features = list(program.features)
     if preprocessor:

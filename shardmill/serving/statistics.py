@@ -3,13 +3,10 @@
 import contextlib
 from itertools import count
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.columns import Column
 from shardmill.transforms.fitted import Fitted
-from shardmill.transforms.graph import Node
-from shardmill.transforms.table import Table
 
 
 def statistics(fitted: Fitted) -> dict[str, pa.Table]:
@@ -32,7 +29,7 @@ def statistics(fitted: Fitted) -> dict[str, pa.Table]:
 def _readable(fitted: Fitted, position: int) -> pa.Table:
     graph, table = fitted.program.graph, fitted.tables[position]
     node = graph[position]
-    values = _values(node, table)
+    values = node.analyzer.readable(table)
     sources = list(node.analyzer.per(node.inputs))
     names = [graph[at].text for at in sources]
     if node.op == "vocabulary":
@@ -45,21 +42,6 @@ def _readable(fitted: Fitted, position: int) -> pa.Table:
         dtype = fitted.program.inputs[graph[source].options["name"]].dtype if is_input else None
         columns = {name: _key(key, dtype)} | columns
     return pa.table(columns | {name: Column.from_numpy(v).to_arrow() for name, v in values.items()})
-
-
-def _values(node: Node, table: Table) -> dict[str, np.ndarray]:
-    values = dict(table.values)
-    if node.op == "vocabulary":
-        return values
-    # With `axis=`, the other axes are stored with size 1.
-    pooled = tuple(
-        at for at in range(1, values["count"].ndim) if at - 1 not in node.options["axes"]
-    )
-    values = {name: array.squeeze(pooled) for name, array in values.items()}
-    if node.op == "moments":
-        return values | {"std": np.sqrt(values["var"])}
-    probabilities = np.tile(node.options["probabilities"], (len(table), 1))
-    return {"sampled": values.pop("count"), "probabilities": probabilities} | values
 
 
 def _key(key: Column, dtype: str | None) -> pa.Array:

@@ -40,6 +40,15 @@ def test_plain_batches_are_shuffled_as_train(tmp_path):
     assert (ids[1:] % 10 == ids[:-1] % 10).mean() < 0.2
 
 
+def test_batches_with_other_columns_are_refused(tmp_path):
+    batches = [pa.record_batch({"a": [1], "b": [2]}), pa.record_batch({"b": [2], "a": [1]})]
+    pipeline = beam.Pipeline("FnApiRunner")
+    _ = pipeline | beam.Create(batches) | shardmill.WriteDataset(tmp_path)
+    with pytest.raises(Exception, match=r"one batch has the column '\w' \(int64\) where another"):
+        pipeline.run()
+    assert not (tmp_path / "manifest.json").exists()
+
+
 def test_the_example_scales_its_own_feature(tmp_path):
     example.main(tmp_path)
     train = read_split(tmp_path / "out", "train")

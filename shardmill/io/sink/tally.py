@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 import numpy as np
 
@@ -92,14 +93,12 @@ class Tally:
                     yield name, part
 
     def _expect(self, features: dict[str, Feature]) -> None:
-        if features and self.features and features != self.features:
-            name = next(
-                n for n in features | self.features if features.get(n) != self.features.get(n)
-            )
-            a, b = (
-                one[name].type if name in one else "absent" for one in (self.features, features)
-            )
-            raise DataError(f"column {name!r} is {a} in one batch and {b} in another")
+        """Packed rows do not name their features, so even the order must agree."""
+        pairs = zip_longest(self.features.items(), features.items())
+        for pair in pairs if features and self.features else ():
+            if pair[0] != pair[1]:
+                ours, theirs = (f"{one[0]!r} ({one[1].type})" if one else "nothing" for one in pair)
+                raise DataError(f"one batch has the column {ours} where another has {theirs}")
         self.features = self.features or dict(features)
 
     def _inspect(self, rows: Rows) -> None:

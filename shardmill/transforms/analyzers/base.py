@@ -41,6 +41,10 @@ class Analyzer(ABC):
         """Which of the node's inputs are its `per=` keys."""
         return inputs[1:]
 
+    def readable(self, statistics: Table) -> dict[str, np.ndarray]:
+        """The columns that users see beside the keys."""
+        return statistics.values
+
     def fit(self, inputs: list[Column]) -> Table:
         return self.arrange(self.conclude(self.summarise(inputs)))
 

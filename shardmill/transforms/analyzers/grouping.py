@@ -81,6 +81,12 @@ class Samples:
         return cls(values, key_columns, labels[-1] if rows else None, sizes if axes else ())
 
 
+def without_pooled_axes(statistics: Table, axes: list[int]) -> dict[str, NDArray[Any]]:
+    """With `axis=`, the other axes are stored with size 1."""
+    pooled = tuple(at for at in range(1, statistics.values["count"].ndim) if at - 1 not in axes)
+    return {name: array.squeeze(pooled) for name, array in statistics.values.items()}
+
+
 def find_keys(xp: Backend, table: Table, keys: list[Column], values: list[Array]) -> Array:
     """The row of `table` for each of the aligned `values` of `keys`; -1 if there is none."""
     shape = np.broadcast_shapes(*(tuple(one.shape[1:]) for one in values))

@@ -9,7 +9,13 @@ from shardmill.columns import Column
 from shardmill.kernels.compiler import FloatRows, Ints, OutFloatRows, kernel
 from shardmill.transforms.alignment import as_float
 from shardmill.transforms.analyzers.base import Analyzer
-from shardmill.transforms.analyzers.grouping import Samples, Unseen, fitted, kept_axes
+from shardmill.transforms.analyzers.grouping import (
+    Samples,
+    Unseen,
+    fitted,
+    kept_axes,
+    without_pooled_axes,
+)
 from shardmill.transforms.builder import Builder, Expression, Fit, Keys
 from shardmill.transforms.numpy_backend import NumpyBackend
 from shardmill.transforms.registry import analyzer, recipe
@@ -122,6 +128,10 @@ class Moments(Analyzer):
             | {"sum": total.copy()}
             | {name: np.where(count > 0, values, np.nan) for name, values in spread.items()},
         )
+
+    def readable(self, statistics: Table) -> dict[str, np.ndarray]:
+        values = without_pooled_axes(statistics, self.axes)
+        return values | {"std": np.sqrt(values["var"])}
 
 
 def _define(field: str, default: Unseen) -> None:

@@ -23,6 +23,7 @@ from shardmill.transforms.analyzers.grouping import (
     locate,
     per_value,
     with_fallback,
+    without_pooled_axes,
 )
 from shardmill.transforms.backend import Backend
 from shardmill.transforms.builder import Builder, Expression, Fit, Keys
@@ -103,6 +104,11 @@ class Quantiles(Analyzer):
 def _without_blanks(sample: Table) -> Table:
     values = sample.values["value"]
     return sample.take(np.flatnonzero(~np.isnan(values).all(axis=tuple(range(1, values.ndim)))))
+
+    def readable(self, statistics: Table) -> dict[str, np.ndarray]:
+        values = without_pooled_axes(statistics, self.axes)
+        probabilities = np.tile(self.probabilities, (len(statistics), 1))
+        return {"sampled": values.pop("count"), "probabilities": probabilities} | values
 
 
 def fit_quantiles(
