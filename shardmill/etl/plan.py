@@ -90,9 +90,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     window, splitter = spec.source.window, program.splitter
     overlaps = window and (window.stride or window.size) < window.size
     if overlaps and splitter and splitter.keys and not splitter.spec.by:
-        _log.warning(
-            "Overlapping windows leak between splits unless split.by groups them."
-        )
+        _log.warning("Overlapping windows leak between splits unless split.by groups them.")
     preprocessor = _load_preprocessor(spec, source.schema, folder)
     features = list(program.features)
     if preprocessor:

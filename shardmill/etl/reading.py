@@ -26,18 +26,21 @@ _BATCH_BYTES, _COLUMN_BYTES, _WIDE_BATCH_BYTES = 1 << 20, 16 << 10, 32 << 20  # 
 
 def read_task(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[Rows]:
     """The named columns. What is read, filtered and rejected is counted in `tally`."""
-    plan, monitor = job.plan, monitor_of(job.run)
-    passes_again = plan.phases or plan.preprocessor
-    if job.sink.scratch and passes_again and plan.source.format.is_costly:
-        batches = _read_kept(
-            job, task, os.path.join(job.sink.scratch, f"{task.number}.arrow"), tally
-        )
+    monitor = monitor_of(job.run)
+    if path := _kept_path(job, task):
+        batches = _read_kept(job, task, path, tally)
     else:
         batches = _read_source(job, task, names, tally)
     for rows in batches:
         monitor.advance(rows=len(rows))
         yield rows.select(names)
     monitor.advance(done=task.size)
+
+
+def release_task(job: Job, task: Task) -> None:
+    """Delete kept rows after the last pass, often before they reach the disk."""
+    if path := _kept_path(job, task):
+        files.system(path).delete(path)
 
 
 def read_pieces(
@@ -134,6 +137,13 @@ def _read_source(job: Job, task: Task, names: list[str], tally: Tally) -> Iterat
     # Every phase decodes the same columns, or it could fit on a record that a later one rejects.
     with Quarantine(job.sink.destination, task.number, tally) as quarantine:
         yield from read_pieces(plan, task.pieces, _all_columns(plan), tally, quarantine.add)
+
+
+def _kept_path(job: Job, task: Task) -> str | None:
+    passes_again = job.plan.phases or job.plan.preprocessor
+    if job.sink.scratch and passes_again and job.plan.source.format.is_costly:
+        return os.path.join(job.sink.scratch, f"{task.number}.arrow")
+    return None
 
 
 def _read_kept(job: Job, task: Task, path: str, tally: Tally) -> Iterator[Rows]:

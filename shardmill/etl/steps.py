@@ -11,7 +11,7 @@ from shardmill.etl.describe import describe
 from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.quarantine import check_share
-from shardmill.etl.reading import naming_rows, read_task
+from shardmill.etl.reading import naming_rows, read_task, release_task
 from shardmill.etl.sink import Blocks
 from shardmill.io import files
 from shardmill.io.files import File
@@ -75,6 +75,7 @@ def pack(job: Job, task: Task, tally: Tally) -> Blocks:
     with monitor_of(job.run).working(), naming_rows(job.plan, task):
         batches = (_preprocess(job, rows) for rows in _features(job, task, tally))
         yield from tally.pack(batches, job.sink.output.seed)
+        release_task(job, task)
 
 
 def check(job: Job, tally: Tally) -> Tally:

@@ -7,6 +7,7 @@ import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -88,6 +89,10 @@ class _LocalFiles(FileSystem):
             os.remove(path)
 
     def delete_folder(self, path: str) -> None:
+        # Freeing gigabytes of spill takes seconds, which the cores can share.
+        found = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.delete, () if os.path.islink(path) else found))
         with suppress(FileNotFoundError):
             shutil.rmtree(path)
 
