@@ -14,3 +14,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """gzip stamps its bytes with the time, and parallel workers must agree on the tests' names."""
+    return argname if isinstance(val, bytes) else None
