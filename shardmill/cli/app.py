@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its work when called, so that `--help` is quick."""
 
 import json
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ from typer import Argument, Option
 
 import shardmill
 from shardmill.cli.failures import reporting_failures
-from shardmill.errors import SpecError
+from shardmill.errors import ShardmillError, SpecError
 from shardmill.report.text import printable
 
 app = typer.Typer(
@@ -172,6 +173,8 @@ def export(
 ) -> None:
     """Save a dataset's fitted transform as a SavedModel."""
     with reporting_failures():
+        if not find_spec("tensorflow"):
+            raise ShardmillError("export needs TensorFlow: install shardmill's `tensorflow` extra")
         shardmill.load_transform(dataset).export(folder)
         print(f"Wrote {folder}")
 
