@@ -100,15 +100,15 @@ class Quantiles(Analyzer):
             found[:, *position] = below + (above - below) * (ranks % 1)
         return Table(keys, {"count": counts, "quantiles": found})
 
-
-def _without_blanks(sample: Table) -> Table:
-    values = sample.values["value"]
-    return sample.take(np.flatnonzero(~np.isnan(values).all(axis=tuple(range(1, values.ndim)))))
-
     def readable(self, statistics: Table) -> dict[str, np.ndarray]:
         values = without_pooled_axes(statistics, self.axes)
         probabilities = np.tile(self.probabilities, (len(statistics), 1))
         return {"sampled": values.pop("count"), "probabilities": probabilities} | values
+
+
+def _without_blanks(sample: Table) -> Table:
+    values = sample.values["value"]
+    return sample.take(np.flatnonzero(~np.isnan(values).all(axis=tuple(range(1, values.ndim)))))
 
 
 def fit_quantiles(
