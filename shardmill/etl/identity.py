@@ -51,11 +51,8 @@ def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
 
 
 def _columns(plan: Plan) -> dict[str, str]:
-    """As `source.schema` would declare them, which is before any windows are cut."""
     used = plan.program.columns(range(len(plan.program.graph.nodes)))
-    types = {name: plan.source.schema[name] for name in sorted(used)}
-    skipped = 1 if plan.spec.source.window else 0
-    return {name: str(replace(kind, shape=kind.shape[skipped:])) for name, kind in types.items()}
+    return plan.spec.source.as_declared({name: plan.source.schema[name] for name in sorted(used)})
 
 
 def _program(plan: Plan) -> str:

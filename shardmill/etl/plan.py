@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -127,10 +127,7 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
         [*earlier.tables, *program.features.values()], through_analyzers=True
     )
     kinds = {name: program.inputs[name] for name in program.columns(fitted_on)}
-    if spec.source.window:  # Declared types are those before windows are cut.
-        kinds = {name: replace(kind, shape=kind.shape[1:]) for name, kind in kinds.items()}
-    types = {name: str(kind) for name, kind in kinds.items()}
-    source = spec.source.expecting(types)
+    source = spec.source.expecting(spec.source.as_declared(kinds))
     inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
     spec = spec.model_copy(update={**inherited, "source": source})
     if spec.preprocessing_fn != earlier.expressions.get("preprocessing_fn"):

@@ -5,7 +5,6 @@ Two extra columns travel with the rows: `shardmill:row`, an id that seeds the sh
 """
 
 import os
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from shardmill.etl.sink import Sink, Visit, WriteShards
 from shardmill.etl.spec import validate
 from shardmill.etl.stages import Spread
 from shardmill.io import files
-from shardmill.io.commit import Destination
+from shardmill.io.commit.destination import Destination, new_run
 from shardmill.io.manifest import Shard
 from shardmill.io.sink.spec import OutputSpec
 from shardmill.io.sink.tally import Tally
@@ -160,7 +159,7 @@ class WriteDataset(beam.PTransform):
     ) -> None:
         super().__init__()
         path = files.resolve(os.fspath(path), os.getcwd())
-        destination = Destination(path, uuid.uuid4().hex[:12], overwrite)
+        destination = Destination(path, new_run(), overwrite)
         destination.check()
         self._sink = Sink(
             validate(OutputSpec, {"path": path, **output}), destination, None, levels=2

@@ -7,12 +7,10 @@ from shardmill.errors import SpecError, did_you_mean
 from shardmill.rows import TRAIN
 from shardmill.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.transforms.builder import Builder, Expression, to_json
-from shardmill.transforms.graph import Tables
 from shardmill.transforms.operations.lookup import is_in, map_values
 from shardmill.transforms.parser import Parser
 from shardmill.transforms.program import Program, Rule, Splitter
 from shardmill.transforms.spec import DownsampleSpec, RowsSpec, SplitSpec
-from shardmill.transforms.table import Table
 
 Place = tuple[str | int, ...]
 
@@ -32,16 +30,6 @@ def check_labels(labels: list[str], features: Collection[str]) -> None:
             raise SpecError(
                 f"no feature {name!r}; {did_you_mean(name, features)}", ("labels", place)
             )
-
-
-def placeholder_tables(program: Program) -> Tables:
-    """Every statistic as fitted on no rows, which is enough to tell the output's types."""
-    tables: dict[int, Table] = {}
-    for position in program.analyzers:
-        node = program.graph[position]
-        _, inputs = program.evaluate(program.no_rows(), list(node.inputs), tables)
-        tables[position] = node.analyzer.fit(inputs)
-    return tables
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_
 from shardmill.errors import SpecError
 from shardmill.io import files
 from shardmill.io.sources.name_pattern import NamePattern
-from shardmill.schema import ColumnType
+from shardmill.schema import ColumnType, Schema
 from shardmill.spec_section import OneOrMore, Section
 
 _MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan")
@@ -129,6 +129,13 @@ class SourceSpec(Section):
     def splits(self) -> list[str]:
         """The splits that the inputs come in, if they do."""
         return [name for name in next(iter(self.globs.values())) if name is not None]
+
+    def as_declared(self, columns: Schema) -> dict[str, str]:
+        """The types as `schema` would declare them, which is before any windows are cut."""
+        skipped = 1 if self.window else 0
+        return {
+            name: str(ColumnType(one.dtype, one.shape[skipped:])) for name, one in columns.items()
+        }
 
     def expecting(self, types: dict[str, str]) -> Self:
         """With the types that an earlier run found, wherever the user declared none."""
