@@ -55,12 +55,7 @@ class Texts:
 
     def buffers(self) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
         """The offsets and the bytes of the elements, in C order."""
-        flat = self.flat()
-        _, offsets, data = flat.buffers()
-        if not len(flat):
-            return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-        offsets = np.frombuffer(offsets, np.int64, len(flat) + 1, flat.offset * 8)
-        return offsets, np.frombuffer(data or b"", np.uint8)
+        return string_buffers(self.flat())
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,6 +187,15 @@ class Column:
         splits = splits_of(lengths)
         items = np.arange(splits[-1]) + np.repeat(starts - splits[:-1], lengths)
         return Column(self.dtype, take_rows(self.values, items), valid, splits)
+
+
+def string_buffers(strings: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """The offsets and the bytes of a large_binary array."""
+    if not len(strings):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, offsets, data = strings.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, strings.offset * 8)
+    return offsets, np.frombuffer(data or b"", np.uint8)
 
 
 def take_rows(values: Any, rows: NDArray[np.int64]) -> Any:

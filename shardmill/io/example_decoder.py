@@ -17,7 +17,6 @@ from shardmill.schema import FLOATS, MAX_COLUMNS, UNKNOWN, ColumnType, Schema
 
 _DTYPES = {BYTES_LIST: "bytes", FLOAT_LIST: "float32", INT64_LIST: "int64"}
 _MAX_CELLS = 1 << 22
-_CELL_PARTS = ("kinds", "counts", "spans")
 
 
 def max_records(columns: int) -> int:
@@ -81,9 +80,13 @@ class ExampleDecoder:
     def decode(self, data: Bytes, starts: Ints, stops: Ints) -> tuple[dict[str, Column], Faults]:
         """The columns of the sound records, and what is wrong with the others."""
         found = self._parser.locate(data, starts, stops, strangers=self._strict)
-        lists, malformed = find_feature_lists(data, starts, stops)
+        lists: dict[str, FeatureList] = {}
+        malformed = found.malformed
+        if found.has_lists:
+            lists, unsound = find_feature_lists(data, starts, stops)
+            malformed = np.r_[malformed, unsound]
         faults: Faults = dict.fromkeys(
-            [*found.malformed.tolist(), *malformed.tolist()],
+            malformed.tolist(),
             ("malformed record", "it is not a tf.train.Example or SequenceExample"),
         )
         strangers = list(found.strangers.items())
@@ -115,8 +118,11 @@ class _Builder:
     def __init__(self, name: str, kind: ColumnType, is_raw: bool, faults: Faults) -> None:
         self._name, self._type, self._faults = name, kind, faults
         self._read = self._read_raw if is_raw else self._read_lists
+        self._takes_singles = not (is_raw or kind.shape)
 
     def from_cells(self, cells: Cells, rows: Ints) -> Column | None:
+        if self._takes_singles and _DTYPES.get(cells.single_kind) == self._type.dtype:
+            return Column(self._type.dtype, cells.values(cells.single_kind))
         if (read := self._read(cells, rows)) is None:
             return None
         return self._shape(*read, cells.kinds != NO_LIST, rows)
@@ -131,9 +137,8 @@ class _Builder:
         steps, plain = sequence.steps[kept], context[in_context]
         owners = np.r_[sequence.owners[kept], rows[in_context]]
         order = np.argsort(owners, kind="stable")
-        parts = (np.r_[getattr(steps, part), getattr(plain, part)] for part in _CELL_PARTS)
         owners, is_step = owners[order], order < len(steps.counts)
-        if (read := self._read(Cells(context.data, *parts)[order], owners)) is None:
+        if (read := self._read(steps.followed_by(plain)[order], owners)) is None:
             return None
         values, counts = read
         step_width = ColumnType(self._type.dtype, self._type.shape[1:]).width

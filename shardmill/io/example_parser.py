@@ -1,6 +1,7 @@
 """Kernels that find the features of serialized `tf.train.Example`s, and copy their values out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,16 +23,18 @@ from shardmill.kernels.compiler import (
     OutBytes,
     OutIntRows,
     OutInts,
-    Words,
     inline,
     kernel,
 )
-from shardmill.kernels.keys import KeyIndex, find_key, same_bytes
-from shardmill.kernels.memory import copy_bytes, load32, store32, store64
-from shardmill.kernels.xxh64 import xxh64
+from shardmill.kernels.keys import KeyIndex, TaggedKeys, find_text, same_bytes
+from shardmill.kernels.memory import copy_bytes, load32, load64, store32, store64
 
 _FIRST, _SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
 _ONE_FLOAT, _ONE_INT = 1 << 3 | FIXED32, 1 << 3 | VARINT
+
+# A cell is two words. Its head is a count of values, the bit below, and the kind of list. Its
+# place is the span of the lists: the start in the high half, and the stop in the low half.
+_SINGLE = 4  # The place is instead the one number itself, or the span of the one string.
 
 
 @inline
@@ -61,8 +64,8 @@ def _count_values(data: Bytes, at: int, stop: int, kind: int) -> int:
 
 
 @inline
-def read_feature(data: Bytes, at: int, stop: int) -> tuple[int, int, int]:
-    """A Feature's kind, its number of values (-1 if malformed), and where its lists start.
+def read_feature(data: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """A Feature's cell. The head is -1 if it is malformed.
 
     As in protobuf, a repeated list adds to one of the same kind and replaces one of another.
     """
@@ -70,16 +73,16 @@ def read_feature(data: Bytes, at: int, stop: int) -> tuple[int, int, int]:
     while at < stop:
         tag, start, end = read_field(data, at, stop)
         if tag < 0:
-            return kind, -1, first
+            return -1, 0
         if tag & 7 == DELIMITED and tag >> 3 <= INT64_LIST:
             if tag >> 3 != kind:
                 kind, count, first = tag >> 3, 0, at
             more = _count_values(data, start, end, kind)
             if more < 0:
-                return kind, -1, first
+                return -1, 0
             count += more
         at = end
-    return kind, count, first
+    return count << 3 | kind, first << 32 | stop
 
 
 @inline
@@ -97,63 +100,119 @@ def read_entry(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
     return name, name_end, value, value_end
 
 
+@inline
+def _read_single(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
+    """The commonest entry: one value, in the fewest bytes. Its head is 0 if it is any other.
+
+    Returns the end of its name, its own end, and its cell. The name starts four bytes in.
+    """
+    if at + 11 > stop:
+        return 0, 0, 0, 0
+    opening = int(np.int64(load32(data, at)))
+    end, name_end = at + 2 + (opening >> 8 & 0xFF), at + 4 + (opening >> 24)
+    value = name_end + 6
+    size = end - value
+    if opening & 0xFF80FF != _FIRST << 16 | _FIRST or size < 1 or end > stop:
+        return 0, 0, 0, 0
+    # Three pairs of tag and length: the Feature, its list, and the value.
+    headers = int(np.int64(load64(data, value - 8) >> np.uint64(16)))
+    kind = headers >> 19 & 3
+    tags = _FIRST << 32 | (kind << 3 | DELIMITED) << 16 | _SECOND
+    if headers != size << 40 | (size + 2) << 24 | (size + 4) << 8 | tags:
+        return 0, 0, 0, 0
+    place, is_single = value << 32 | end, kind == BYTES_LIST
+    if kind == FLOAT_LIST and size == 4:
+        place, is_single = int(np.int64(load32(data, value))), True
+    elif kind == INT64_LIST:
+        place, value_end = read_varint(data, value, end)
+        is_single = value_end == end
+    return name_end, end, (1 << 3 | _SINGLE | kind if is_single else 0), place
+
+
 @kernel
 def _locate(
     data: Bytes,
     starts: Ints,
     stops: Ints,
     slots: Ints,
-    name_offsets: Ints,
+    name_starts: Ints,
+    name_stops: Ints,
     names: Bytes,
     successors: OutInts,
-    cells: OutIntRows,
+    heads: OutIntRows,
+    places: OutIntRows,
     malformed: OutBytes,
     strangers: OutIntRows,
-) -> int:
-    stranger_count = 0
+) -> tuple[int, bool]:
+    stranger_count, has_lists = 0, False
     for row in range(len(starts)):
         at, column = starts[row], -1
         while at < stops[row] and not malformed[row]:
             tag, entries, at = read_field(data, at, stops[row])
             malformed[row] = tag < 0
+            has_lists |= tag == _SECOND
             while tag == _FIRST and entries < at:
-                entry_tag, entry, entries = read_field(data, entries, at)
-                if entry_tag >= 0 and entry_tag != _FIRST:
-                    continue
-                name, name_end, value, value_end = read_entry(data, entry, entries)
-                if entry_tag < 0 or name < 0:
-                    malformed[row] = True
-                    break
+                name, value, value_end = entries + 4, 0, 0
+                name_end, end, head, place = _read_single(data, entries, at)
+                if head:
+                    entries = end
+                else:
+                    entry_tag, entry, entries = read_field(data, entries, at)
+                    if entry_tag >= 0 and entry_tag != _FIRST:
+                        continue
+                    name, name_end, value, value_end = read_entry(data, entry, entries)
+                    if entry_tag < 0 or name < 0:
+                        malformed[row] = True
+                        break
                 # Writers keep one order, so the feature that came next last time usually does.
-                previous, column = column, successors[column + 1]
+                after = np.uint64(column + 1)
+                column = successors[after]
                 if column < 0 or not same_bytes(
-                    names, name_offsets[column], name_offsets[column + 1], data, name, name_end
+                    names, name_starts[column], name_stops[column], data, name, name_end
                 ):
-                    digest = xxh64(data, name, name_end, np.uint64(0))
-                    column = find_key(slots, name_offsets, names, data, name, name_end, digest)
-                    successors[previous + 1] = column
+                    column = find_text(slots, name_starts, name_stops, names, data, name, name_end)
+                    successors[after] = column
                 if column < 0:
                     if stranger_count < strangers.shape[1]:
                         strangers[0, stranger_count] = row
                         strangers[1, stranger_count] = name
                         strangers[2, stranger_count] = name_end
                     stranger_count += 1
-                elif 2 * column < len(cells):
-                    kind, count, first = read_feature(data, value, value_end)
-                    if count < 0:
+                elif column < len(heads):
+                    if not head:
+                        head, place = read_feature(data, value, value_end)
+                    if head < 0:
                         malformed[row] = True
                         break
-                    cells[2 * column, row] = count << 2 | kind
-                    cells[2 * column + 1, row] = first << 32 | value_end
-    return stranger_count
+                    heads[column, row], places[column, row] = head, place
+    return stranger_count, has_lists
 
 
 @kernel
-def _copy_values(data: Bytes, spans: Words, kind: int, values: OutBytes, offsets: OutInts) -> int:
-    """Copy out lists that `read_feature` has checked. Returns the bytes written."""
+def _copy_values(
+    data: Bytes, heads: Ints, places: Ints, kind: int, values: OutBytes, offsets: OutInts
+) -> int:
+    """Copy out the lists of one kind, which have been checked. Returns the bytes written."""
     size = strings = 0
-    for span in spans:
-        at, stop = int(np.int64(span >> np.uint64(32))), int(np.int64(span)) & 0xFFFFFFFF
+    for cell in range(len(heads)):
+        if heads[cell] & 3 != kind:
+            continue
+        at, stop = places[cell] >> 32 & 0xFFFFFFFF, places[cell] & 0xFFFFFFFF
+        if heads[cell] & _SINGLE:
+            if kind == BYTES_LIST:
+                if stop - at <= 8 and at + 8 <= len(data) and size + 8 <= len(values):
+                    store64(values, size, load64(data, at))
+                else:
+                    copy_bytes(values, size, data, at, stop - at)
+                size, strings = size + stop - at, strings + 1
+                offsets[strings] = size
+            elif kind == FLOAT_LIST:
+                store32(values, size, places[cell])
+                size += 4
+            else:
+                store64(values, size, places[cell])
+                size += 8
+            continue
         while at < stop:
             list_tag, fields, at = read_field(data, at, stop)
             while list_tag == kind << 3 | DELIMITED and fields < at:
@@ -164,10 +223,7 @@ def _copy_values(data: Bytes, spans: Words, kind: int, values: OutBytes, offsets
                         store64(values, size, number)
                         size += 8
                 elif tag == _FIRST or (tag == _ONE_FLOAT and kind == FLOAT_LIST):
-                    if fields - start == 4:
-                        store32(values, size, load32(data, start))
-                    else:
-                        copy_bytes(values, size, data, start, fields - start)
+                    copy_bytes(values, size, data, start, fields - start)
                     size += fields - start
                     if kind == BYTES_LIST:
                         strings += 1
@@ -175,32 +231,54 @@ def _copy_values(data: Bytes, spans: Words, kind: int, values: OutBytes, offsets
     return size
 
 
+@kernel
+def _bound(heads: Ints, places: Ints, kind: int) -> tuple[int, int]:
+    """How many values the lists of one kind hold, and at most how many bytes their strings do."""
+    count = size = 0
+    for cell in range(len(heads)):
+        if heads[cell] & 3 == kind:
+            count += heads[cell] >> 3
+            size += (places[cell] & 0xFFFFFFFF) - (places[cell] >> 32 & 0xFFFFFFFF)
+    return count, size
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """One feature in each of some records: its list's kind and length, and where it lies."""
 
     data: Bytes
-    kinds: Ints
-    counts: Ints
-    spans: Words  # The start in the high half, and the stop in the low half.
+    heads: Ints
+    places: Ints
+    single_kind: int = NO_LIST  # Set if each record is known to have one value, of this kind.
+
+    @cached_property
+    def kinds(self) -> Ints:
+        return self.heads & 3
+
+    @cached_property
+    def counts(self) -> Ints:
+        return self.heads >> 3
 
     def __getitem__(self, rows: np.ndarray) -> "Cells":
-        return Cells(self.data, self.kinds[rows], self.counts[rows], self.spans[rows])
+        return Cells(self.data, self.heads[rows], self.places[rows], self.single_kind)
+
+    def followed_by(self, other: "Cells") -> "Cells":
+        return Cells(self.data, np.r_[self.heads, other.heads], np.r_[self.places, other.places])
 
     def values(self, kind: int) -> np.ndarray | Texts:
         """The values of the lists of one kind, end to end."""
-        cells = self if (self.kinds == kind).all() else self[self.kinds == kind]
-        count = int(cells.counts.sum())
+        if kind == self.single_kind == INT64_LIST:
+            return self.places.copy()
+        if kind == self.single_kind == FLOAT_LIST:
+            return self.places.astype(np.uint32).view(np.float32)
+        cells = self.heads, self.places, kind
+        count, size = _bound(*cells)
         if kind != BYTES_LIST:
             numbers = np.empty(count, np.float32 if kind == FLOAT_LIST else np.int64)
-            _copy_values(
-                self.data, cells.spans, kind, numbers.view(np.uint8), np.empty(0, np.int64)
-            )
+            _copy_values(self.data, *cells, numbers.view(np.uint8), np.empty(0, np.int64))
             return numbers
-        text = np.empty(int(((cells.spans & 0xFFFFFFFF) - (cells.spans >> 32)).sum()), np.uint8)
-        offsets = np.zeros(count + 1, np.int64)
-        size = _copy_values(self.data, cells.spans, kind, text, offsets)
-        return Texts.from_buffers(offsets, text[:size])
+        text, offsets = np.empty(size, np.uint8), np.zeros(count + 1, np.int64)
+        return Texts.from_buffers(offsets, text[: _copy_values(self.data, *cells, text, offsets)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,6 +286,7 @@ class Located:
     cells: dict[str, Cells]
     malformed: Ints  # Rows.
     strangers: dict[str, Ints]  # The rows that hold each feature which was not asked for.
+    has_lists: bool  # Whether some record is a SequenceExample with feature lists.
 
 
 class ExampleParser:
@@ -216,25 +295,27 @@ class ExampleParser:
     def __init__(self, wanted: list[str], ignored: list[str]) -> None:
         self._wanted = wanted
         names = Texts.from_list([name.encode() for name in (*wanted, *ignored)])
-        self._names = KeyIndex(*names.buffers())
+        self._names = KeyIndex(TaggedKeys.of_strings(*names.buffers()))
         self._successors = np.full(len(names) + 1, -1)
 
     def locate(self, data: Bytes, starts: Ints, stops: Ints, *, strangers: bool) -> Located:
-        cells = np.zeros((2 * len(self._wanted), len(starts)), np.int64)
-
-        def run(capacity: int) -> tuple[int, np.ndarray, np.ndarray]:
-            malformed, spans = np.zeros(len(starts), np.uint8), np.empty((3, capacity), np.int64)
-            names = self._names.slots, self._names.offsets, self._names.keys, self._successors
-            return _locate(data, starts, stops, *names, cells, malformed, spans), malformed, spans
-
-        stranger_count, malformed, spans = run(0)
+        heads = np.zeros((len(self._wanted), len(starts)), np.int64)
+        places, malformed = np.empty_like(heads), np.zeros(len(starts), np.uint8)
+        given = data, starts, stops, *self._names.parts, self._successors, heads, places
+        spans = np.empty((3, 0), np.int64)
+        stranger_count, has_lists = _locate(*given, malformed, spans)
         if strangers and stranger_count:
-            _, malformed, spans = run(stranger_count)
-        by_name = {
-            name: Cells(data, sizes & 3, sizes >> 2, places.view(np.uint64))
-            for name, sizes, places in zip(self._wanted, cells[::2], cells[1::2], strict=True)
+            spans = np.empty((3, stranger_count), np.int64)
+            _locate(*given, np.zeros_like(malformed), spans)
+        shared = np.bitwise_and.reduce(heads, axis=1).tolist()
+        seen = np.bitwise_or.reduce(heads, axis=1).tolist()
+        cells = {
+            name: Cells(data, *words, head & 3 if head == some and head & _SINGLE else NO_LIST)
+            for name, *words, head, some in zip(
+                self._wanted, heads, places, shared, seen, strict=True
+            )
         }
-        return Located(by_name, np.flatnonzero(malformed), rows_by_name(data, spans))
+        return Located(cells, np.flatnonzero(malformed), rows_by_name(data, spans), has_lists)
 
 
 def rows_by_name(data: Bytes, spans: np.ndarray) -> dict[str, Ints]:

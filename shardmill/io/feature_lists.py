@@ -23,7 +23,7 @@ def _count_steps(data: Bytes, at: int, stop: int) -> int:
     count = 0
     while at < stop:
         tag, start, at = read_field(data, at, stop)
-        if tag < 0 or (tag == _FIRST and read_feature(data, start, at)[1] < 0):
+        if tag < 0 or (tag == _FIRST and read_feature(data, start, at)[0] < 0):
             return -1
         count += tag == _FIRST
     return count
@@ -63,8 +63,7 @@ def _find_steps(data: Bytes, lists: IntRows, steps: OutIntRows) -> None:
         while at < stop:
             tag, start, at = read_field(data, at, stop)
             if tag == _FIRST:
-                steps[0, step], steps[1, step], first = read_feature(data, start, at)
-                steps[2, step] = first << 32 | at
+                steps[0, step], steps[1, step] = read_feature(data, start, at)
                 step += 1
 
 
@@ -91,8 +90,8 @@ def find_feature_lists(
     for name, picks in rows_by_name(data, names).items():
         is_last = np.diff(lists[_ROW, picks], append=-1) != 0  # Of a repeated name, as in protobuf.
         own = lists.take(picks[is_last], axis=1)
-        steps = np.empty((3, splits_of(own[_LENGTH])[-1]), np.int64)
+        steps = np.empty((2, splits_of(own[_LENGTH])[-1]), np.int64)
         _find_steps(data, own, steps)
-        cells = Cells(data, steps[0], steps[1], steps[2].view(np.uint64))
+        cells = Cells(data, *steps)
         found[name] = FeatureList(own[_ROW], np.repeat(own[_ROW], own[_LENGTH]), cells)
     return found, np.flatnonzero(malformed)

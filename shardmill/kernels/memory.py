@@ -61,3 +61,18 @@ def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any)
         cgutils.raw_memcpy(builder, to_address, from_address, count, 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to load an element into the cache. One outside the array does no harm."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        address = builder.bitcast(builder.gep(view.data, [arguments[1]]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(value) for value in (0, 3, 1)]  # Read, keep close, data.
+        signature = ir.FunctionType(ir.VoidType(), [address.type, *(one.type for one in options)])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, *options])
+
+    return types.void(array, types.int64), generate

@@ -24,7 +24,7 @@ def _absorb(lane: uint64, word: uint64) -> uint64:
 
 
 @inline
-def _avalanche(state: uint64) -> uint64:
+def avalanche(state: uint64) -> uint64:
     state = (state ^ (state >> uint64(33))) * _P2
     state = (state ^ (state >> uint64(29))) * _P3
     return state ^ (state >> uint64(32))
@@ -55,7 +55,7 @@ def xxh64(data: Bytes, start: int, stop: int, seed: uint64) -> uint64:
     while at < stop:
         state = rotate_left(state ^ (uint64(data[at]) * _P5), 11) * _P1
         at += 1
-    return _avalanche(state)
+    return avalanche(state)
 
 
 @kernel
@@ -73,9 +73,9 @@ def hash_strings(offsets: Ints, data: Bytes, seed: int = 0) -> Words:
 
 @kernel
 def _scramble_each(words: Words, seed: uint64, scrambled: OutWords) -> None:
-    salt = _avalanche(seed + _P5)
+    salt = avalanche(seed + _P5)
     for row in range(len(words)):
-        scrambled[row] = _avalanche(_avalanche(words[row] * _P1 + salt) ^ salt)
+        scrambled[row] = avalanche(avalanche(words[row] * _P1 + salt) ^ salt)
 
 
 def scramble(words: Words, seed: int) -> Words:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmill.columns import Column
+from shardmill.columns import Column, string_buffers
 from shardmill.kernels.compiler import Bytes, Floats, Ints, OutWords, Words, kernel
+from shardmill.kernels.keys import TaggedKeys
 from shardmill.kernels.spans import Spans, interleave
 from shardmill.kernels.xxh64 import hash_strings
 from shardmill.schema import FLOATS
@@ -62,11 +63,11 @@ def hash_rows(columns: Sequence[Column], seed: int) -> Words:
     return hash_strings(*canonical_bytes(columns, exact=False), seed)
 
 
-def key_bytes(keys: Sequence[Column]) -> tuple[Ints, Bytes]:
-    """Bytes that tell scalar keys apart, in memory only. A single key needs no framing."""
+def tag_keys(keys: Sequence[Column]) -> TaggedKeys:
+    """Scalar keys, for a hash table in memory. A single key needs no framing."""
     if len(keys) > 1:
-        return canonical_bytes(keys, exact=True)
+        return TaggedKeys.of_strings(*canonical_bytes(keys, exact=True))
     (key,) = keys
     if key.dtype == "bytes":
-        return key.values.buffers()
-    return np.arange(len(key) + 1) * 8, number_words(key, exact=True).view(np.uint8)
+        return TaggedKeys.of_strings(*string_buffers(key.values.pool), key.values.codes)
+    return TaggedKeys.of_numbers(number_words(key, exact=True))

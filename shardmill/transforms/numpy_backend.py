@@ -11,7 +11,7 @@ from shardmill.columns import Column, Texts, splits_of, take_rows
 from shardmill.kernels.fingerprint import fingerprint
 from shardmill.rows import RowError
 from shardmill.transforms.backend import Array, Backend
-from shardmill.transforms.canonical import key_bytes
+from shardmill.transforms.canonical import tag_keys
 from shardmill.transforms.table import Table
 
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
@@ -71,7 +71,7 @@ class NumpyBackend(Backend):
 
     def find(self, table: Table, keys: list[Column]) -> Array:
         flat = [Column(key.dtype, key.values.reshape(-1)) for key in keys]
-        return table.index.find(*key_bytes(flat)).reshape(keys[0].values.shape)
+        return table.index.find(tag_keys(flat)).reshape(keys[0].values.shape)
 
     def same_text(self, left: Array, right: Array) -> Array:
         return self._test_text(pc.equal, left, right)

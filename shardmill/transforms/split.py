@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.columns import Column
-from shardmill.kernels.keys import group
+from shardmill.kernels.keys import TaggedKeys, group
 from shardmill.rows import TRAIN
 from shardmill.schema import FLOATS
 from shardmill.transforms.backend import Backend
@@ -41,7 +41,7 @@ def uniform(xp: Backend, *keys: Column, seed: int) -> Column:
 
 
 def _assign_like_tfx(key: Column, weights: list[int]) -> NDArray[np.int64]:
-    groups, leaders = group(*canonical_bytes([key], exact=True))
+    groups, leaders = group(TaggedKeys.of_strings(*canonical_bytes([key], exact=True)))
     distinct = key.take(leaders)
     values = distinct.values.flat().to_pylist() if key.dtype == "bytes" else distinct.values.ravel()
     items = np.arange(len(leaders) + 1) if distinct.splits is None else distinct.splits

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardmill.columns import Column, Texts, to_batch
 from shardmill.kernels.keys import KeyIndex, group
-from shardmill.transforms.canonical import key_bytes
+from shardmill.transforms.canonical import tag_keys
 
 _Derived = TypeVar("_Derived")
 
@@ -38,7 +38,7 @@ class Table:
 
     @property
     def index(self) -> KeyIndex:
-        return self.derive("index", lambda: KeyIndex(*key_bytes(self.keys)))
+        return self.derive("index", lambda: KeyIndex(tag_keys(self.keys)))
 
     def take(self, rows: NDArray[np.int64]) -> "Table":
         values = {name: array.take(rows, axis=0) for name, array in self.values.items()}
@@ -76,7 +76,7 @@ def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[C
     """Each row's group, each group's keys, and the number of groups: one, if there are no keys."""
     if not keys:
         return np.zeros(rows, np.int64), [], 1
-    groups, leaders = group(*key_bytes(keys))
+    groups, leaders = group(tag_keys(keys))
     return groups, take_keys(keys, leaders), len(leaders)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shardmill.columns import Column, splits_of
-from shardmill.kernels.xxh64 import hash_strings
-from shardmill.transforms.canonical import key_bytes
+from shardmill.kernels.xxh64 import scramble
+from shardmill.transforms.canonical import tag_keys
 from shardmill.transforms.table import Table
 
 _BUCKETS = 32
@@ -76,7 +76,7 @@ def by_bucket(summary: Table) -> Iterator[tuple[int, Table]]:
     if not summary.keys or not len(summary):
         yield 0, summary
         return
-    buckets = (hash_strings(*key_bytes(summary.keys), seed=1) % _BUCKETS).astype(np.uint8)
+    buckets = (scramble(tag_keys(summary.keys).tags, seed=1) % _BUCKETS).astype(np.uint8)
     order = np.argsort(buckets, kind="stable")
     bounds = splits_of(np.bincount(buckets))
     for bucket in np.flatnonzero(np.diff(bounds)).tolist():
