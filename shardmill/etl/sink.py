@@ -1,9 +1,8 @@
 """The shuffle and the shard writers, as Beam steps."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Protocol
 
 import apache_beam as beam
@@ -13,13 +12,14 @@ from shardmill.etl.stages import Gather, Spread
 from shardmill.io.commit import Destination
 from shardmill.io.manifest import Shard
 from shardmill.io.sink.blocks import Block, sort_buffers
-from shardmill.io.sink.runs import Run, read_range
+from shardmill.io.sink.runs import sort_on_disk
 from shardmill.io.sink.shards import ShardTask, plan_shards, write_shards
 from shardmill.io.sink.spec import OutputSpec
+from shardmill.io.sink.spill import plan_writers, spill
 from shardmill.io.sink.tally import Tally
 
 FAN_OUT = 64  # The most parts that a block is cut into in one level of a distributed shuffle.
-MAX_RUNS = 256  # With more spill files than this, a writer first merges its range of them.
+_LOCAL_WRITERS = 256  # At most, for each split.
 
 Blocks = Iterator[tuple[str, Block]]
 Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]
@@ -71,11 +71,15 @@ class WriteShards(beam.PTransform):
         sink = self._sink
 
         def tasks(total: Tally) -> list[Any]:
-            planned = _plan(sink, total, MAX_RUNS)
-            return [*((task, total.splits[task.split].runs) for task in planned), _slim(total)]
+            assert sink.scratch
+            planned = _plan(sink, total, _LOCAL_WRITERS)
+            return [*plan_writers(planned, total, sink.scratch), _slim(total)]
 
-        def write(task: Any) -> Iterable[Any]:
-            return [task] if isinstance(task, Tally) else _write_runs(sink, *task)
+        def write(task: Any) -> list[Any]:
+            if isinstance(task, Tally):
+                return [task]
+            with monitor_of(sink.destination.run).working():
+                return task.write(partial(_write, sink))
 
         return tally | Spread(tasks) | "Write" >> beam.FlatMap(write)
 
@@ -106,7 +110,7 @@ def _count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:
     with monitor_of(sink.destination.run).working():
         for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
             if sink.scratch:
-                tally.split(split).runs.append(Run.write(block, sink.scratch))
+                tally.split(split).runs += spill(block, sink.scratch)
     return tally
 
 
@@ -127,22 +131,6 @@ def _collect(elements: Iterable[Tally | Shard]) -> tuple[Tally, list[Shard]]:
     (tally,) = (element for element in everything if isinstance(element, Tally))
     shards = (element for element in everything if isinstance(element, Shard))
     return tally, sorted(shards, key=lambda shard: shard.path)
-
-
-def _write_runs(sink: Sink, task: ShardTask, runs: list[Run]) -> Iterator[Shard]:
-    keys = task.first_key, task.last_key
-    if len(runs) > MAX_RUNS:
-        return _write_unsorted(
-            sink, task, (part for run in runs for part in read_range([run], *keys))
-        )
-    return _write(sink, task, read_range(runs, *keys))
-
-
-def _write_unsorted(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
-    with tempfile.TemporaryDirectory(prefix="shardmill-", dir=sink.scratch) as folder:
-        ordered = sort_buffers((task.split, block) for block in blocks)
-        runs = [Run.write(block, folder) for _, block in ordered]
-        yield from _write(sink, task, read_range(runs, task.first_key, task.last_key))
 
 
 def _write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
@@ -181,4 +169,4 @@ def _route_further(group: tuple[str, Iterable[Any]], levels: int) -> Iterator[An
 
 def _write_group(group: tuple[str, Iterable[Any]], sink: Sink) -> Iterator[Shard]:
     (task,), blocks = _unzip(group[1])
-    return _write_unsorted(sink, task, blocks)
+    return _write(sink, task, sort_on_disk(blocks, task.first_key, task.last_key))

@@ -17,8 +17,9 @@ from shardmill.io.wire import (
     write_varint,
 )
 from shardmill.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutInts, inline, kernel
-from shardmill.kernels.memory import copy_bytes, load32, load64, store32
+from shardmill.kernels.memory import copy_bytes, load32, load64, prefetch, store32
 
+_AHEAD = 8  # Rows. Shuffled ones lie far apart, and are fetched while earlier ones are encoded.
 _RAW = 4  # A bytes list of one value.
 _KINDS = {"bytes_list": BYTES_LIST, "float_list": FLOAT_LIST, "int64_list": INT64_LIST, "raw": _RAW}
 
@@ -68,7 +69,10 @@ def _features_size(rows: Bytes, at: int, kinds: Ints, paddings: Ints, name_offse
         if size >= 0:
             values_size = _values_size(rows, at, at + size, kinds[column], paddings[column])
             name_size = name_offsets[column + 1] - name_offsets[column]
-            total += field_size(_entry_size(name_size, _list_size(values_size, kinds[column])))
+            if kinds[column] != BYTES_LIST and values_size > 0 and name_size + values_size < 120:
+                total += name_size + values_size + 10  # Five headers, each of two bytes.
+            else:
+                total += field_size(_entry_size(name_size, _list_size(values_size, kinds[column])))
             at += size
     return total
 
@@ -78,6 +82,7 @@ def _measure(
     rows: Bytes, starts: Ints, kinds: Ints, paddings: Ints, name_offsets: Ints, sizes: OutInts
 ) -> None:
     for row in range(len(starts)):
+        prefetch(rows, starts[min(row + _AHEAD, len(starts) - 1)])
         features_size = _features_size(rows, starts[row], kinds, paddings, name_offsets)
         sizes[row] = HEADER + field_size(features_size) + FOOTER
 
@@ -133,7 +138,9 @@ def _encode(
 def _fill(rows: Bytes, starts: Ints, template: Bytes, slots: IntRows, out: OutBytes) -> None:
     """A slot is: where its values are in a row, their size, where they go, and a varint's size."""
     for row in range(len(starts)):
-        record = row * len(template)
+        record, later = row * len(template), starts[min(row + _AHEAD, len(starts) - 1)]
+        for line in range(later, later + min(len(template), 512), 64):
+            prefetch(rows, line)
         copy_bytes(out, record, template, 0, len(template))
         for column in range(len(slots)):
             at, size = starts[row] + slots[column, 0], slots[column, 1]

@@ -26,7 +26,8 @@ def feature_of(kind: ColumnType) -> Feature:
     return Feature(dtype=dtype, shape=kind.shape, encoding=encoding)
 
 
-def pack(columns: dict[str, Column], features: dict[str, Feature]) -> tuple[Ints, Bytes]:
+def pack(columns: dict[str, Column], features: dict[str, Feature], order: Ints | None = None) -> tuple[Ints, Bytes]:
+    """The rows, of at least one column, in their own order or in the one given."""
     parts = []
     for name, feature in features.items():
         column = columns[name]
@@ -36,4 +37,4 @@ def pack(columns: dict[str, Column], features: dict[str, Feature]) -> tuple[Ints
         spans = Spans.of(column, values, 4)
         present = 1 if column.valid is None else column.valid
         parts.append(replace(spans, headers=spans.sizes + present))
-    return interleave(parts, 4)
+    return interleave(parts, len(column), 4, order)

@@ -64,6 +64,14 @@ def copy_bytes(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any)
 
 
 @intrinsic
+def bits_of(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(64))
+
+    return types.uint64(types.float64), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to load an element into the cache. One outside the array does no harm."""
 

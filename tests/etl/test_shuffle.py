@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from shardmill.etl import pipeline, sink
-from shardmill.io.sink import blocks, shards
+from shardmill.io.sink import blocks, shards, spill
 from shardmill.runners.local import LocalRunner
 from tests.jobs import read_records, read_split, run_job, save_arrays, shard_paths, write_examples
 
@@ -49,7 +49,7 @@ def test_pieces_buffers_and_workers_change_no_byte(tmp_path, reference, small_bu
 
 
 def test_merging_many_spill_files_changes_no_byte(tmp_path, reference, small_buffers, monkeypatch):
-    monkeypatch.setattr(sink, "MAX_RUNS", 3)
+    monkeypatch.setattr(spill, "MAX_RUNS", 3)
     job, expected = reference
     assert contents(run_job(tmp_path, **job)[0]) == expected
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.columns import splits_of
 from shardmill.kernels.compiler import Bytes, Ints, Words
-from shardmill.kernels.spans import Spans, interleave
+from shardmill.kernels.spans import Spans, lay_out
 
 BUFFER_BYTES = 32 << 20
 _ROW_OVERHEAD = 48  # Its key, offset, and the indices that sorting needs.
@@ -28,29 +27,42 @@ class Block:
     def footprint(self) -> int:
         return footprint(len(self), len(self.data))
 
-    def take(self, rows: Ints) -> "Block":
-        starts = self.offsets[rows]
-        spans = Spans(self.data, starts, self.offsets[rows + 1] - starts)
-        return Block(self.keys[rows], *interleave([spans]))
-
-    def between(self, first_key: int, last_key: int) -> "Block":
-        """Of a sorted block, the rows in a range of keys, both ends included."""
-        start = self.keys.searchsorted(np.uint64(first_key), "left")
-        stop = self.keys.searchsorted(np.uint64(last_key), "right")
+    def part(self, start: int, stop: int) -> "Block":
         offsets = self.offsets[start : stop + 1]
         return Block(
             self.keys[start:stop], offsets - offsets[0], self.data[offsets[0] : offsets[-1]]
         )
 
+    def between(self, first_key: int, last_key: int) -> "Block":
+        """Of a sorted block, the rows in a range of keys, both ends included."""
+        start = self.keys.searchsorted(np.uint64(first_key), "left")
+        return self.part(int(start), int(self.keys.searchsorted(np.uint64(last_key), "right")))
+
     @classmethod
-    def concatenate(cls, blocks: list["Block"]) -> "Block":
-        if len(blocks) == 1:
-            return blocks[0]
-        return cls(
-            np.concatenate([block.keys for block in blocks]),
-            splits_of(np.concatenate([np.diff(block.offsets) for block in blocks])),
-            np.concatenate([block.data for block in blocks]),
-        )
+    def sorted(cls, blocks: list["Block"]) -> "Block":
+        """Each row is copied once, straight to its place."""
+        keys = np.concatenate([block.keys for block in blocks])
+        spans = [Spans.between(block.offsets, block.data) for block in blocks]
+        order = order_of(keys)
+        offsets, cursors = lay_out(np.concatenate([one.sizes for one in spans]), order)
+        data, first = np.empty(offsets[-1], np.uint8), 0
+        for one in spans:
+            one.write(data, cursors[first : (first := first + len(one.sizes))])
+        return cls(keys[order], offsets, data)
+
+
+def order_of(keys: Words) -> Ints:
+    """An argsort. NumPy sorts values several times faster, so each key carries its position."""
+    if len(keys) > 1:
+        lowest, positions = keys.min(), np.uint64((1 << len(keys).bit_length()) - 1)
+        words = keys - lowest
+        words <<= 64 - int(keys.max() - lowest).bit_length()
+        words &= ~positions
+        words |= np.arange(len(keys), dtype=np.uint64)
+        words.sort()
+        if (words[1:] ^ words[:-1]).min() > positions:  # The bits that were given up decide nothing.
+            return (words & positions).view(np.int64)
+    return np.argsort(keys)
 
 
 def footprint(rows: int, data_bytes: int) -> int:
@@ -64,12 +76,11 @@ def sort_buffers(blocks: Iterable[tuple[str, Block]]) -> Iterator[tuple[str, Blo
 
     def release(split: str) -> tuple[str, Block]:
         del sizes[split]
-        block = Block.concatenate(held.pop(split))
-        return split, block.take(np.argsort(block.keys))
+        return split, Block.sorted(held.pop(split))
 
     for split, block in blocks:
         held.setdefault(split, []).append(block)
         sizes[split] = sizes.get(split, 0) + block.footprint
         if sum(sizes.values()) >= BUFFER_BYTES:
-            yield release(max(sizes, key=sizes.__getitem__))
+            yield from map(release, list(held))  # The splits of a batch share its memory.
     yield from map(release, list(held))

@@ -1,8 +1,9 @@
 """Sorted blocks on local disk, from which any range of keys can be read back."""
 
 import os
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from shardmill.columns import splits_of
 from shardmill.io.sink import blocks
-from shardmill.io.sink.blocks import Block, footprint
+from shardmill.io.sink.blocks import Block, footprint, sort_buffers
 from shardmill.kernels.compiler import Ints, Words
 
 
@@ -20,6 +21,7 @@ class Run:
 
     path: str
     rows: int
+    first_key: int
 
     @classmethod
     def write(cls, block: Block, folder: str) -> "Run":
@@ -27,7 +29,7 @@ class Run:
         path = os.path.join(folder, f"{uuid.uuid4().hex}.run")  # A retry writes another file.
         with open(path, "wb") as stream:
             stream.writelines(part.data for part in (block.keys, block.offsets, block.data))
-        return cls(path, len(block))
+        return cls(path, len(block), int(block.keys[0]))
 
     def marks(self, first_key: int, last_keys: Words) -> Ints:
         """The row and the byte at which a range of keys starts, and at which each part ends."""
@@ -50,6 +52,16 @@ def read_range(runs: list[Run], first_key: int, last_key: int) -> Iterator[Block
     marks = np.stack([run.marks(first_key, ends) for run in runs], axis=1)
     for starts, stops in pairwise(marks):
         yield _read(runs, starts, stops)
+
+
+def sort_on_disk(
+    unsorted: Iterable[Block], first_key: int, last_key: int, folder: str | None = None
+) -> Iterator[Block]:
+    """Like `read_range`, for any number of blocks in any order."""
+    with tempfile.TemporaryDirectory(prefix="shardmill-", dir=folder) as scratch:
+        ordered = sort_buffers(("", block) for block in unsorted if len(block))
+        if runs := [Run.write(block, scratch) for _, block in ordered]:
+            yield from read_range(runs, first_key, last_key)
 
 
 def _read(runs: list[Run], starts: Ints, stops: Ints) -> Block:

@@ -13,7 +13,7 @@ from shardmill.io import files
 from shardmill.io.crc32c import crc32c
 from shardmill.io.example_encoder import ConstantLengthEncoder, ExampleEncoder
 from shardmill.io.manifest import Feature, Layout, Shard
-from shardmill.io.sink.blocks import Block
+from shardmill.io.sink.blocks import Block, order_of
 from shardmill.io.sink.spec import OutputSpec
 from shardmill.io.sink.tally import HISTOGRAM_BITS, Tally
 from shardmill.kernels.compiler import Bytes, Ints
@@ -120,7 +120,7 @@ class _Queue:
             while not len(self._starts):
                 if (block := next(self._blocks, None)) is None:
                     raise ShardmillError("the shuffle delivered fewer rows than were counted")
-                self._data, self._starts = block.data, block.offsets[np.argsort(block.keys)]
+                self._data, self._starts = block.data, block.offsets[order_of(block.keys)]
                 self._step = _ENCODE_BYTES * len(block) // max(len(block.data), 1) + 1
             count = min(rows, self._step, len(self._starts))
             yield self._data, self._starts[:count]

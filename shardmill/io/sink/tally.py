@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
+from shardmill.columns import splits_of
 from shardmill.errors import DataError
 from shardmill.io.example_encoder import ExampleEncoder
 from shardmill.io.manifest import Feature
@@ -75,20 +76,24 @@ class Tally:
 
     def pack(self, batches: Iterable[Rows], seed: int) -> Iterator[tuple[str, Block]]:
         """Count the rows, and give them as blocks by split, each row with its shuffle key."""
+        encoder = None
         for rows in batches:
             self._expect({name: feature_of(column.type) for name, column in rows.columns.items()})
             self._inspect(rows)
-            block = Block(scramble(rows.ids, seed), *pack(rows.columns, self.features))
-            sizes = ExampleEncoder(self.features).sizes(block.data, block.offsets[:-1])
+            encoder = encoder or ExampleEncoder(self.features)
+            order = np.argsort(rows.splits.astype(np.uint16), kind="stable")
+            ids = rows.ids[order]
+            block = Block(scramble(ids, seed), *pack(rows.columns, self.features, order))
+            sizes = encoder.sizes(block.data, block.offsets[:-1])
             if sizes.max(initial=0) > MAX_RECORD_BYTES:
                 detail = f"its output has {sizes.max()} bytes, and the limit is {MAX_RECORD_BYTES}"
-                raise RowError("record too large", detail, rows.ids[[sizes.argmax()]])
-            for code, name in enumerate(rows.split_names):
-                split, members = self.split(name), np.flatnonzero(rows.splits == code)
-                if len(members):
-                    part = block if len(members) == len(block) else block.take(members)
+                raise RowError("record too large", detail, ids[[sizes.argmax()]])
+            bounds = splits_of(np.bincount(rows.splits, minlength=len(rows.split_names))).tolist()
+            for name, (start, stop) in zip(rows.split_names, pairwise(bounds), strict=True):
+                split, part = self.split(name), block.part(start, stop)
+                if len(part):
                     split.rows += len(part)
-                    split.record_bytes += int(sizes[members].sum())
+                    split.record_bytes += int(sizes[start:stop].sum())
                     np.add.at(split.histogram, (part.keys >> 64 - HISTOGRAM_BITS).view(np.int64), 1)
                     yield name, part
 

@@ -1,12 +1,13 @@
 """count, sum, min, max, mean, var and std, all from one summary."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from shardmill.columns import Column
-from shardmill.kernels.compiler import FloatRows, Ints, OutFloatRows, kernel
+from shardmill.kernels.compiler import FloatRows, Floats, Ints, OutFloatRows, kernel
 from shardmill.transforms.alignment import as_float
 from shardmill.transforms.analyzers.base import Analyzer
 from shardmill.transforms.analyzers.grouping import (
@@ -39,8 +40,9 @@ def _summarise(values: FloatRows, groups: Ints, state: OutFloatRows, drift: OutF
             finite = value - value == 0
             counts[place] += 1.0 if finite else 0.0
             sums[place] += value if finite else 0.0
-            lows[place] = value if finite & (value < lows[place]) else lows[place]
-            highs[place] = value if finite & (value > highs[place]) else highs[place]
+            # Without the added zero these become masked stores, which are slow on AMD's CPUs.
+            lows[place] = min(lows[place], value if finite else np.inf) + 0.0
+            highs[place] = max(highs[place], value if finite else -np.inf) + 0.0
     for at in range(0, len(state), _FIELDS):
         samples = state[at + _SKIPPED, 0]
         for place in range(width):
@@ -60,6 +62,23 @@ def _summarise(values: FloatRows, groups: Ints, state: OutFloatRows, drift: OutF
             shift = drift[at // _FIELDS, place] / max(state[at + _COUNT, place], 1)
             state[at + _MEAN, place] += shift
             state[at + _M2, place] -= shift * shift * state[at + _COUNT, place]
+
+
+@kernel
+def _summarise_vector(values: Floats, state: OutFloatRows) -> None:
+    """The same for one key and one position, whose running totals stay in registers."""
+    count, total, low, high, drift, squares = 0, 0.0, np.inf, -np.inf, 0.0, 0.0
+    for value in values:
+        if value - value == 0:
+            count, total, low, high = count + 1, total + value, min(low, value), max(high, value)
+    mean = total / max(count, 1)
+    for value in values:
+        if value - value == 0:
+            drift, squares = drift + (value - mean), squares + (value - mean) * (value - mean)
+    shift = drift / max(count, 1)
+    state[_COUNT, 0], state[_SKIPPED, 0], state[_SUM, 0] = count, len(values) - count, total
+    state[_MIN, 0], state[_MAX, 0] = low + 0.0, high + 0.0
+    state[_MEAN, 0], state[_M2, 0] = mean + shift, squares - shift * shift * count
 
 
 @kernel
@@ -86,7 +105,7 @@ def _blank(keys: int, shape: tuple[int, ...]) -> Any:
 
 
 def _flat(state: Any) -> Any:
-    return state.reshape(len(state) * _FIELDS, int(np.prod(state.shape[2:])))
+    return state.reshape(len(state) * _FIELDS, math.prod(state.shape[2:]))
 
 
 @analyzer
@@ -102,6 +121,10 @@ class Moments(Analyzer):
         if x.valid is not None and x.splits is None:
             present = x.valid.reshape(-1, *(1 for _ in x.item_shape))
             x = Column(x.dtype, np.where(present, x.values, np.nan))
+        if not keys and not self.axes:
+            state = np.empty((1, _FIELDS))
+            _summarise_vector(x.values.ravel(), _flat(state))
+            return Table([], {"state": state})
         samples = Samples.of(x, keys, self.axes)
         groups, group_columns, count = group_keys(samples.keys, len(samples.values))
         state = _blank(count, samples.shape)
