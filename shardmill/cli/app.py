@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its work when called, so that `--help` is quick."""
 
 import json
+from contextlib import nullcontext
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -107,7 +108,9 @@ def run(
 
     Any other flag after SPEC goes to the runner and to Beam.
     """
-    with reporting_failures(as_json):
+    from shardmill.runners.startup import own_process
+
+    with reporting_failures(as_json), own_process() if runner == "local" else nullcontext():
         from shardmill.cli.run import run_spec
 
         if spec.startswith("-"):

@@ -7,7 +7,6 @@ from typing import Any
 
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
-from shardmill.cli.startup import prepare_local_run
 from shardmill.etl.monitor import Monitor
 from shardmill.io import files
 from shardmill.io.manifest import MANIFEST, Manifest
@@ -16,8 +15,6 @@ from shardmill.runners import run_watched
 
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
-    if options["runner"] == "local":
-        prepare_local_run()
     lines = ProgressLines()
     monitor = Monitor(lines.update)
     try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import shardmill
 from shardmill.errors import ShardmillError
-from shardmill.etl.sink import Sink
+from shardmill.etl.writing import Sink
 from shardmill.io.files import File
 from shardmill.io.manifest import (
     BASE_PARTITION,

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from shardmill.etl.plan import Plan
-from shardmill.etl.sink import Sink
+from shardmill.etl.writing import Sink
 from shardmill.io import files
 from shardmill.io.sources.format import Piece
 from shardmill.transforms.fitted import Fitted
@@ -30,7 +30,8 @@ class Task:
 class Job:
     plan: Plan
     sink: Sink
-    piece_bytes: int = 32 << 20
+    piece_bytes: int
+    input_bytes: int
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Beam pickles and unpickles each step's copy several times, which a wide spec makes slow.
@@ -38,7 +39,8 @@ class Job:
 
     @cached_property
     def _pickled(self) -> bytes:
-        return zlib.compress(pickle.dumps((self.plan, self.sink, self.piece_bytes)))
+        parts = self.plan, self.sink, self.piece_bytes, self.input_bytes
+        return zlib.compress(pickle.dumps(parts))
 
     @property
     def run(self) -> str:

@@ -4,23 +4,21 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from shardmill.errors import ShardmillError
 from shardmill.etl.identity import check_partition_name, fingerprint, plan_run
+from shardmill.etl.job import Job, forget_statistics
 from shardmill.etl.monitor import Monitor
 from shardmill.etl.plan import Plan
 from shardmill.etl.spec import Spec
+from shardmill.etl.writing import Sink
 from shardmill.io import files
 from shardmill.io.commit.destination import Destination, new_run
 from shardmill.io.commit.staging import Staging
 from shardmill.io.commit.store import stored_manifest
 from shardmill.io.manifest import Manifest
 from shardmill.io.sources.format import Input
-
-if TYPE_CHECKING:
-    from shardmill.etl.job import Job
 
 _ONE_LEVEL_BYTES = 8 << 30
 
@@ -30,7 +28,7 @@ class Runner(Protocol):
     is_distributed: bool
     piece_bytes: int
 
-    def execute(self, job: "Job", fingerprint: str, build: Any) -> bool:
+    def execute(self, job: Job, fingerprint: str, build: Any) -> bool:
         """Make a pipeline, call `build(start)` with a PCollection of one element, and run it.
 
         Returns whether the job has finished; False if it was left running. An error means that it
@@ -93,10 +91,10 @@ def _execute(
     runner: Runner,
     monitor: Monitor,
 ) -> bool:
-    # These import Beam, which takes longer than all of a run that has nothing to do.
-    from shardmill.etl import pipeline
-    from shardmill.etl.job import Job, forget_statistics
-    from shardmill.etl.sink import Sink
+    def build(start: Any) -> None:
+        from shardmill.etl import pipeline  # The runner decides when Beam is imported.
+
+        pipeline.build(start, job=job, inputs=inputs, fingerprint=identity)
 
     is_left_running = False
     with ExitStack() as stack:
@@ -107,9 +105,9 @@ def _execute(
             scratch = files.join(destination.staging, "_spill")
             if not files.is_local(scratch):
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-"))
-        levels = 1 if sum(one.size for one in inputs) < _ONE_LEVEL_BYTES else 2
-        job = Job(plan, Sink(plan.spec.output, destination, scratch, levels), runner.piece_bytes)
-        build = partial(pipeline.build, job=job, inputs=inputs, fingerprint=identity)
+        size = sum(one.size for one in inputs)
+        sink = Sink(plan.spec.output, destination, scratch, 1 if size < _ONE_LEVEL_BYTES else 2)
+        job = Job(plan, sink, runner.piece_bytes, size)
         try:
             with monitor.watching(job.run):
                 is_left_running = not runner.execute(job, identity, build)

@@ -1,12 +1,17 @@
-"""The launcher's view of a run whose workers are threads of its own process."""
+"""The launcher's view of a run whose workers are its own threads and processes."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 from shardmill.errors import ShardmillError
+
+Delegate = Callable[[Callable[[], Any]], Any]  # Runs a task, perhaps in another process.
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Monitor:
     def __init__(self, on_progress: Callable[[Progress], None] | None = None) -> None:
         self.seconds: dict[str, float] = {}  # By stage.
         self.failure: BaseException | None = None  # The first that a worker raised.
+        self.delegate: Delegate | None = None
         self._on_progress = on_progress or (lambda _: None)
         self._progress, self._since = Progress("plan"), time.perf_counter()
         self._changed = threading.Condition()
@@ -50,12 +56,23 @@ class Monitor:
         try:
             yield
         except Exception as error:
-            self.failure = self.failure or error
+            if not self._stopped:
+                self.failure = self.failure or error
             raise
         finally:
             with self._changed:
                 self._working -= 1
                 self._changed.notify_all()
+
+    def work(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Run a task. It and its result can be pickled, and are small beside its rows."""
+        task = partial(function, *arguments)
+        with self.working():
+            return self.delegate(task) if self.delegate else task()
+
+    def stop(self) -> None:
+        """Workers fail at their next batch, and that is not the run's failure."""
+        self._stopped = True
 
     @contextmanager
     def watching(self, run: str) -> Iterator[None]:
@@ -64,8 +81,8 @@ class Monitor:
         try:
             yield
         finally:
+            self.stop()
             with self._changed:
-                self._stopped = True
                 self._changed.wait_for(lambda: not self._working, timeout=60)
                 self._clock()
 

@@ -6,7 +6,7 @@ are no tagged outputs, which Dask gets wrong, or side inputs, which it computes 
 task. The stages depend on the number of phases, never on the number of columns.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from shardmill.io.sources.format import Input
 from shardmill.transforms.combine import MergeSummaries
 
 _CUT_GROUPS = 1024
+_COPIED_STATISTICS_BYTES = 64 << 20  # Larger ones are worth sharing, which only threads can.
 
 
 def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: str) -> None:
@@ -30,7 +31,7 @@ def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: s
     ready = (
         start
         | "Inputs" >> Spread(lambda _: groups)
-        | "Cut" >> beam.Map(partial(steps.cut, job))
+        | "Cut" >> beam.Map(partial(_work, job, steps.cut))
         | "Tasks" >> Gather(partial(steps.save_tasks, job))
     )
     for phase in range(len(job.plan.phases)):
@@ -41,7 +42,7 @@ def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: s
     def scan(label: str, after: beam.PCollection | None, visit: Visit) -> beam.PCollection:
         return (
             (ready if after is None else after)
-            | f"{label} tasks" >> Spread(partial(_begin, job, "apply"))
+            | f"{label} tasks" >> Spread(partial(_begin, job, "apply", len(job.plan.phases)))
             | label
             >> beam.FlatMapTuple(
                 lambda task, context: visit(partial(steps.pack, job, task), context)
@@ -56,9 +57,16 @@ def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: s
     )
 
 
-def _begin(job: Job, stage: str, ready: Any) -> Iterator[tuple[Task, Any]]:
-    tasks = job.load_tasks()
-    monitor_of(job.run).begin(stage, sum(task.size for task in tasks))
+def _work(job: Job, step: Callable[..., Any], *arguments: Any) -> Any:
+    return monitor_of(job.run).work(step, job, *arguments)
+
+
+def _begin(job: Job, stage: str, phases: int, ready: Any) -> Iterator[tuple[Task, Any]]:
+    tasks, monitor = job.load_tasks(), monitor_of(job.run)
+    monitor.begin(stage, sum(task.size for task in tasks))
+    tables = job.tables(phases).values() if monitor.delegate else ()
+    if sum(table.nbytes for table in tables) > _COPIED_STATISTICS_BYTES:
+        monitor.delegate = None
     return ((task, ready) for task in tasks)
 
 
@@ -71,8 +79,9 @@ class _Fit(beam.PTransform):
         job, phase = self._job, self._phase
         return (
             ready
-            | Spread(partial(_begin, job, f"fit {phase + 1}"))
-            | "Summarise" >> beam.FlatMapTuple(lambda task, _: steps.summarise(job, phase, task))
+            | Spread(partial(_begin, job, f"fit {phase + 1}", phase))
+            | "Summarise"
+            >> beam.FlatMapTuple(lambda task, _: _work(job, steps.summarise, phase, task))
             | "CombinePerKey" >> beam.CombinePerKey(MergeSummaries())
             | "Save" >> Gather(partial(steps.save_statistics, job, phase))
         )
@@ -88,7 +97,7 @@ class _FitPreprocessor(beam.PTransform):
         assert job.plan.preprocessor
         train = (
             ready
-            | Spread(partial(_begin, job, "analyze"))
+            | Spread(partial(_begin, job, "analyze", len(job.plan.phases)))
             | "Read train" >> beam.FlatMapTuple(lambda task, _: steps.train_batches(job, task))
         )
         scratch = files.join(job.sink.scratch or job.sink.destination.staging, "_tft")

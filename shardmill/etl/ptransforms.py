@@ -17,9 +17,10 @@ import pyarrow as pa
 
 from shardmill.errors import DataError, SpecError
 from shardmill.etl.describe import describe
-from shardmill.etl.sink import Sink, Visit, WriteShards
+from shardmill.etl.sink import Visit, WriteShards
 from shardmill.etl.spec import validate
 from shardmill.etl.stages import Spread
+from shardmill.etl.writing import Sink
 from shardmill.io import files
 from shardmill.io.commit.destination import Destination, new_run
 from shardmill.io.manifest import Shard
@@ -33,12 +34,13 @@ from shardmill.rows import TRAIN, Rows
 from shardmill.schema import ROW_ID, SPLIT, ColumnType, Schema
 from shardmill.spec_section import check_split_name
 from shardmill.transforms.canonical import hash_rows
-from shardmill.transforms.combine import MergeSummaries, finish, keyed_summaries
+from shardmill.transforms.combine import MergeSummaries
 from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.fitted import Fitted
 from shardmill.transforms.graph import Tables
 from shardmill.transforms.program import Program
 from shardmill.transforms.spec import RowsSpec
+from shardmill.transforms.summaries import finish, keyed_summaries
 
 _PIECE_BYTES = 64 << 20
 _BATCH_BYTES = 4 << 20

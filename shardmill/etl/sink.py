@@ -1,27 +1,24 @@
 """The shuffle and the shard writers, as Beam steps."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial, reduce
+from dataclasses import replace
+from functools import reduce
 from typing import Any, Protocol
 
 import apache_beam as beam
 
-from shardmill.etl.monitor import monitor_of
 from shardmill.etl.stages import Gather, Spread
-from shardmill.io.commit import Destination
+from shardmill.etl.writing import Blocks, Sink, count_and_spill, write, write_spilled
 from shardmill.io.manifest import Shard
 from shardmill.io.sink.blocks import Block, sort_buffers
 from shardmill.io.sink.runs import sort_on_disk
-from shardmill.io.sink.shards import ShardTask, plan_shards, write_shards
-from shardmill.io.sink.spec import OutputSpec
-from shardmill.io.sink.spill import plan_writers, spill
+from shardmill.io.sink.shards import ShardTask, plan_shards
+from shardmill.io.sink.spill import plan_writers
 from shardmill.io.sink.tally import Tally
 
 FAN_OUT = 64  # The most parts that a block is cut into in one level of a distributed shuffle.
 _LOCAL_WRITERS = 256  # At most, for each split.
 
-Blocks = Iterator[tuple[str, Block]]
 Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]
 
 
@@ -37,14 +34,6 @@ class Scan(Protocol):
         """
 
 
-@dataclass(frozen=True)
-class Sink:
-    output: OutputSpec
-    destination: Destination
-    scratch: str | None  # A folder on a disk that all workers share. None for Beam's shuffle.
-    levels: int = 1  # Of Beam's shuffle.
-
-
 class WriteShards(beam.PTransform):
     """Shuffle and write. The result is one element: the tally, and the shards in staging.
 
@@ -57,7 +46,9 @@ class WriteShards(beam.PTransform):
 
     def expand(self, _: Any) -> beam.PCollection:
         sink, check = self._sink, self._check
-        tallies = self._scan("Pack", None, lambda pack, _: [_count_and_spill(sink, pack)])
+        tallies = self._scan(
+            "Pack", None, lambda pack, _: [sink.monitor.work(count_and_spill, sink, pack)]
+        )
         tally = (
             tallies
             | "One key" >> beam.Map(lambda part: (0, part))
@@ -75,13 +66,12 @@ class WriteShards(beam.PTransform):
             planned = _plan(sink, total, _LOCAL_WRITERS)
             return [*plan_writers(planned, total, sink.scratch), _slim(total)]
 
-        def write(task: Any) -> list[Any]:
-            if isinstance(task, Tally):
-                return [task]
-            with monitor_of(sink.destination.run).working():
-                return task.write(partial(_write, sink))
+        def run(task: Any) -> list[Any]:
+            return (
+                [task] if isinstance(task, Tally) else sink.monitor.work(write_spilled, sink, task)
+            )
 
-        return tally | Spread(tasks) | "Write" >> beam.FlatMap(write)
+        return tally | Spread(tasks) | "Write" >> beam.FlatMap(run)
 
     def _from_shuffle(self, tally: beam.PCollection) -> beam.PCollection:
         """Rows are packed a second time, now that it is known which writer each belongs to."""
@@ -97,26 +87,17 @@ class WriteShards(beam.PTransform):
                 | f"Route {level}" >> beam.FlatMap(_route_further, sink.levels - level)
             )
         # Beam would try to give the union of two dataclasses a schema.
-        write = beam.FlatMap(_write_group, sink).with_output_types(Any)
+        written = beam.FlatMap(_write_group, sink).with_output_types(Any)
         keep = beam.Map(_slim).with_output_types(Any)
         return (
-            routed | beam.GroupByKey() | "Write" >> write,
+            routed | beam.GroupByKey() | "Write" >> written,
             tally | "Keep" >> keep,
         ) | beam.Flatten()
 
 
-def _count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:
-    tally = Tally()
-    with monitor_of(sink.destination.run).working():
-        for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
-            if sink.scratch:
-                tally.split(split).runs += spill(block, sink.scratch)
-    return tally
-
-
 def _plan(sink: Sink, tally: Tally, max_tasks: int) -> list[ShardTask]:
     tasks = plan_shards(tally, sink.output, sink.destination.run, max_tasks)
-    monitor_of(sink.destination.run).begin("write", sum(task.rows for task in tasks))
+    sink.monitor.begin("write", sum(task.rows for task in tasks))
     return tasks
 
 
@@ -131,14 +112,6 @@ def _collect(elements: Iterable[Tally | Shard]) -> tuple[Tally, list[Shard]]:
     (tally,) = (element for element in everything if isinstance(element, Tally))
     shards = (element for element in everything if isinstance(element, Shard))
     return tally, sorted(shards, key=lambda shard: shard.path)
-
-
-def _write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
-    monitor = monitor_of(sink.destination.run)
-    with monitor.working():
-        for shard in write_shards(task, blocks, sink.destination.staging):
-            monitor.advance(shard.records, shard.records)
-            yield shard
 
 
 def _route(blocks: Blocks, tasks: list[ShardTask], levels: int) -> Iterator[Any]:
@@ -169,4 +142,5 @@ def _route_further(group: tuple[str, Iterable[Any]], levels: int) -> Iterator[An
 
 def _write_group(group: tuple[str, Iterable[Any]], sink: Sink) -> Iterator[Shard]:
     (task,), blocks = _unzip(group[1])
-    return _write(sink, task, sort_on_disk(blocks, task.first_key, task.last_key))
+    with sink.monitor.working():
+        yield from write(sink, task, sort_on_disk(blocks, task.first_key, task.last_key))

@@ -12,7 +12,7 @@ from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.quarantine import check_share
 from shardmill.etl.reading import naming_rows, read_task, release_task
-from shardmill.etl.sink import Blocks
+from shardmill.etl.writing import Blocks
 from shardmill.io import files
 from shardmill.io.files import File
 from shardmill.io.manifest import Shard
@@ -20,15 +20,14 @@ from shardmill.io.packing import feature_of
 from shardmill.io.sink.tally import Tally
 from shardmill.io.sources.format import Input, Piece
 from shardmill.rows import TRAIN, Rows
-from shardmill.transforms.combine import Summary, finish, keyed_summaries
 from shardmill.transforms.fitted import STATE, Fitted
+from shardmill.transforms.summaries import Summary, finish, keyed_summaries
 
 _FILE_COST = 64 << 10  # What opening a file is worth, in bytes read.
 
 
 def cut(job: Job, inputs: list[Input]) -> list[Piece]:
-    with monitor_of(job.run).working():
-        return [piece for one in inputs for piece in job.plan.source.cut(one, job.piece_bytes)]
+    return [piece for one in inputs for piece in job.plan.source.cut(one, job.piece_bytes)]
 
 
 def save_tasks(job: Job, cuts: Iterable[list[Piece]]) -> None:
@@ -45,7 +44,7 @@ def save_tasks(job: Job, cuts: Iterable[list[Piece]]) -> None:
         job.save_tasks(tasks)
 
 
-def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
+def summarise(job: Job, phase: int, task: Task) -> list[Summary]:
     program, positions, tables = job.plan.program, job.plan.phases[phase], job.tables(phase)
 
     def summaries() -> Iterator[Any]:
@@ -54,8 +53,8 @@ def summarise(job: Job, phase: int, task: Task) -> Iterator[Summary]:
         for rows in read_task(job, task, program.fit_columns(positions), Tally()):
             yield program.summarise(rows, positions, tables)
 
-    with monitor_of(job.run).working(), naming_rows(job.plan, task):
-        yield from keyed_summaries(program.analyzers_at(positions), summaries())
+    with naming_rows(job.plan, task):
+        return list(keyed_summaries(program.analyzers_at(positions), summaries()))
 
 
 def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:

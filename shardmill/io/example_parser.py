@@ -307,13 +307,12 @@ class ExampleParser:
         if strangers and stranger_count:
             spans = np.empty((3, stranger_count), np.int64)
             _locate(*given, np.zeros_like(malformed), spans)
-        shared = np.bitwise_and.reduce(heads, axis=1).tolist()
-        seen = np.bitwise_or.reduce(heads, axis=1).tolist()
+        lowest = heads.min(axis=1, initial=1 << 62)
+        is_single = (lowest == heads.max(axis=1, initial=0)) & (lowest & _SINGLE > 0)
+        kinds = np.where(is_single, lowest & 3, NO_LIST).tolist()
         cells = {
-            name: Cells(data, *words, head & 3 if head == some and head & _SINGLE else NO_LIST)
-            for name, *words, head, some in zip(
-                self._wanted, heads, places, shared, seen, strict=True
-            )
+            name: Cells(data, heads[column], places[column], kinds[column])
+            for column, name in enumerate(self._wanted)
         }
         return Located(cells, np.flatnonzero(malformed), rows_by_name(data, spans), has_lists)
 

@@ -6,7 +6,7 @@ import posixpath
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -89,12 +89,16 @@ class _LocalFiles(FileSystem):
             os.remove(path)
 
     def delete_folder(self, path: str) -> None:
-        # Freeing gigabytes of spill takes seconds, which the cores can share.
         found = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self.delete, () if os.path.islink(path) else found))
+        delete_local(() if os.path.islink(path) else found)
         with suppress(FileNotFoundError):
             shutil.rmtree(path)
+
+
+def delete_local(paths: Iterable[str]) -> None:
+    """Freeing gigabytes takes seconds, mostly of waiting, which threads can share."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_LocalFiles().delete, paths))
 
 
 def is_local(path: str) -> bool:

@@ -26,7 +26,9 @@ def feature_of(kind: ColumnType) -> Feature:
     return Feature(dtype=dtype, shape=kind.shape, encoding=encoding)
 
 
-def pack(columns: dict[str, Column], features: dict[str, Feature], order: Ints | None = None) -> tuple[Ints, Bytes]:
+def pack(
+    columns: dict[str, Column], features: dict[str, Feature], order: Ints | None = None
+) -> tuple[Ints, Bytes]:
     """The rows, of at least one column, in their own order or in the one given."""
     parts = []
     for name, feature in features.items():

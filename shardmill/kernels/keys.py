@@ -29,7 +29,7 @@ def same_bytes(left: Bytes, start: int, stop: int, right: Bytes, at: int, end: i
             start += 4
             at += 4
         return load32(left, stop - 4) == load32(right, end - 4)
-    for place in range(stop - start):  # noqa: SIM110
+    for place in range(stop - start):
         if left[uint64(start + place)] != right[uint64(at + place)]:
             return False
     return True

@@ -1,14 +1,17 @@
-"""Beam's portable runner, in this process. Kernels release the GIL, so its workers are threads."""
+"""Beam's portable runner, in this process. Its threads hand a large job's tasks to processes."""
 
 import logging
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shardmill.errors import ShardmillError
+from shardmill.etl.job import Job
+from shardmill.etl.monitor import monitor_of
+from shardmill.runners import startup
+from shardmill.runners.processes import worker_processes
 
-if TYPE_CHECKING:
-    from shardmill.etl.job import Job
+_PROCESS_BYTES = 64 << 20  # How much input it takes to repay a process's start.
 
 
 class LocalRunner:
@@ -18,13 +21,24 @@ class LocalRunner:
     piece_bytes = 32 << 20
 
     def __init__(self, workers: int | None = None, beam_args: Sequence[str] = ()) -> None:
-        self._flags = [f"--direct_num_workers={workers or _cores()}", "--no_pipeline_type_check"]
+        self._workers = workers or _cores()
+        self._flags = [f"--direct_num_workers={self._workers}", "--no_pipeline_type_check"]
         if beam_args:
             from shardmill.runners.flags import FlagParser
 
             self._flags += FlagParser().checked(beam_args)
 
-    def execute(self, job: "Job", fingerprint: str, build: Callable[[Any], None]) -> bool:
+    def execute(self, job: Job, fingerprint: str, build: Callable[[Any], None]) -> bool:
+        # The launcher is a worker too. TensorFlow is too large to load into each process.
+        count = min(self._workers - 1, job.input_bytes // _PROCESS_BYTES)
+        count, monitor = 0 if job.plan.preprocessor else count, monitor_of(job.run)
+        with worker_processes(count, job.run, monitor) as delegate:
+            monitor.delegate = delegate if count else None
+            self._run(build)
+        return True
+
+    def _run(self, build: Callable[[Any], None]) -> None:
+        startup.finish(needs_beam=True)
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -35,7 +49,6 @@ class LocalRunner:
         pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(self._flags))
         build(pipeline | beam.Impulse())
         pipeline.run().wait_until_finish()
-        return True
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from shardmill.columns import Column, Texts
 from shardmill.transforms.analyzers.moments import Moments
-from shardmill.transforms.combine import MergeSummaries, Summary, finish, keyed_summaries
+from shardmill.transforms.combine import MergeSummaries
+from shardmill.transforms.summaries import Summary, finish, keyed_summaries
 
 _FLOATS = ("min", "max", "mean", "std")
 _FIELDS = ("keys", *_FLOATS, "count")

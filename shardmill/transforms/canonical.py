@@ -6,7 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from shardmill.columns import Column, string_buffers
-from shardmill.kernels.compiler import Bytes, FloatRows, Floats, Ints, OutWords, Words, inline, kernel
+from shardmill.kernels.compiler import (
+    Bytes,
+    FloatRows,
+    Floats,
+    Ints,
+    OutWords,
+    Words,
+    inline,
+    kernel,
+)
 from shardmill.kernels.keys import TaggedKeys
 from shardmill.kernels.memory import bits_of
 from shardmill.kernels.spans import Spans, interleave

@@ -27,6 +27,10 @@ class Table:
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(key.nbytes for key in self.keys) + sum(v.nbytes for v in self.values.values())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.keys, self.values)  # What was derived is cheaper to derive again.
 

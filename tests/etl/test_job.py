@@ -12,7 +12,7 @@ from shardmill.errors import DataError, SpecError
 from shardmill.etl import pipeline
 from shardmill.etl.job import Job
 from shardmill.etl.plan import make_plan
-from shardmill.etl.sink import Sink
+from shardmill.etl.writing import Sink
 from shardmill.io.commit import Destination
 from tests.jobs import read_split, run_job, save_arrays, write_examples
 
@@ -116,7 +116,7 @@ def stage_names(tmp_path, source, **spec):
     plan, inputs = make_plan(shardmill.Spec(source=source, output={"path": tmp_path / "x"}, **spec))
     sink = Sink(plan.spec.output, Destination(str(tmp_path / "x"), "run"), str(tmp_path))
     graph = beam.Pipeline("FnApiRunner")
-    pipeline.build(graph | beam.Impulse(), Job(plan, sink), inputs, "")
+    pipeline.build(graph | beam.Impulse(), Job(plan, sink, 1 << 20, 0), inputs, "")
     return graph.applied_labels
 
 

@@ -60,7 +60,7 @@ def order_of(keys: Words) -> Ints:
         words &= ~positions
         words |= np.arange(len(keys), dtype=np.uint64)
         words.sort()
-        if (words[1:] ^ words[:-1]).min() > positions:  # The bits that were given up decide nothing.
+        if (words[1:] ^ words[:-1]).min() > positions:  # The lost bits decide nothing.
             return (words & positions).view(np.int64)
     return np.argsort(keys)
 

@@ -55,9 +55,8 @@ class SpillWriter:
         folder = os.path.dirname(self.receipt)
         shards = list(write(self.task, (b for share in self.shares for b in share.blocks(folder))))
         files.write_bytes(self.receipt, pickle.dumps(shards))
-        for share in self.shares:
-            for run in share.runs if all(map(os.path.exists, share.receipts)) else ():
-                files.system(run.path).delete(run.path)
+        spent = (share for share in self.shares if all(map(os.path.exists, share.receipts)))
+        files.delete_local(run.path for share in spent for run in share.runs)
         return shards
 
 

@@ -1,0 +1,46 @@
+"""What workers do to shuffle and write. Nothing here knows of Beam's graph."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from shardmill.etl.monitor import Monitor, monitor_of
+from shardmill.io.commit import Destination
+from shardmill.io.manifest import Shard
+from shardmill.io.sink.blocks import Block, sort_buffers
+from shardmill.io.sink.shards import ShardTask, write_shards
+from shardmill.io.sink.spec import OutputSpec
+from shardmill.io.sink.spill import SpillWriter, spill
+from shardmill.io.sink.tally import Tally
+
+Blocks = Iterator[tuple[str, Block]]
+
+
+@dataclass(frozen=True)
+class Sink:
+    output: OutputSpec
+    destination: Destination
+    scratch: str | None  # A folder on a disk that all workers share. None for Beam's shuffle.
+    levels: int = 1  # Of Beam's shuffle.
+
+    @property
+    def monitor(self) -> Monitor:
+        return monitor_of(self.destination.run)
+
+
+def count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:
+    tally = Tally()
+    for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
+        if sink.scratch:
+            tally.split(split).runs += spill(block, sink.scratch)
+    return tally
+
+
+def write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
+    for shard in write_shards(task, blocks, sink.destination.staging):
+        sink.monitor.advance(shard.records, shard.records)
+        yield shard
+
+
+def write_spilled(sink: Sink, writer: SpillWriter) -> list[Shard]:
+    return writer.write(partial(write, sink))

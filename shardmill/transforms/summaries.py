@@ -1,0 +1,30 @@
+"""Before and after `CombinePerKey`: keying a task's summaries, and joining the merged ones."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from shardmill.transforms.analyzers.base import Accumulator, Analyzer, by_bucket
+from shardmill.transforms.table import Table
+
+Summary = tuple[tuple[int, int], tuple[Analyzer, Table]]  # Keyed by analyzer and bucket.
+
+
+def keyed_summaries(
+    analyzers: Mapping[int, Analyzer], batches: Iterable[Mapping[int, Table]]
+) -> Iterator[Summary]:
+    """Merge the summaries of some batches, and key them for `CombinePerKey(MergeSummaries())`."""
+    accumulators = {number: Accumulator(analyzer) for number, analyzer in analyzers.items()}
+    for summaries in batches:
+        for number, summary in summaries.items():
+            accumulators[number].add(summary)
+    for number, accumulator in accumulators.items():
+        for bucket, part in by_bucket(accumulator.total()) if accumulator.summaries else ():
+            yield (number, bucket), (accumulator.analyzer, part)
+
+
+def finish(analyzers: Mapping[int, Analyzer], buckets: Iterable[Any]) -> dict[int, Table]:
+    """Each analyzer's table, from the output of `CombinePerKey(MergeSummaries())`."""
+    parts: dict[int, list[Table]] = {}
+    for (number, _), table in buckets:
+        parts.setdefault(number, []).append(table)
+    return {n: analyzers[n].arrange(Table.concatenate(parts.pop(n))) for n in sorted(parts)}
