@@ -26,7 +26,8 @@ _ONE_LEVEL_BYTES = 8 << 30
 class Runner(Protocol):
     # Its workers share no disk, so rows go through Beam's shuffle, and may outlive the launcher.
     is_distributed: bool
-    piece_bytes: int
+    piece_bytes: int  # How much of the input one task reads.
+    workers: int  # Needed only if it is not distributed.
 
     def execute(self, job: Job, fingerprint: str, build: Any) -> bool:
         """Make a pipeline, call `build(start)` with a PCollection of one element, and run it.
@@ -107,7 +108,7 @@ def _execute(
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-"))
         size = sum(one.size for one in inputs)
         sink = Sink(plan.spec.output, destination, scratch, 1 if size < _ONE_LEVEL_BYTES else 2)
-        job = Job(plan, sink, runner.piece_bytes, size)
+        job = Job(plan, sink, _piece_bytes(runner, size), size)
         try:
             with monitor.watching(job.run):
                 is_left_running = not runner.execute(job, identity, build)
@@ -116,6 +117,13 @@ def _execute(
             if is_left_running or not destination.is_committed():
                 raise (monitor.failure or _cause(error, plan)) from None
     return not is_left_running
+
+
+def _piece_bytes(runner: Runner, input_bytes: int) -> int:
+    """On one machine, larger tasks leave less to merge, as long as each worker gets several."""
+    if runner.is_distributed:
+        return runner.piece_bytes
+    return min(max(input_bytes // (8 * runner.workers), runner.piece_bytes), 4 * runner.piece_bytes)
 
 
 def _cause(error: Exception, plan: Plan) -> BaseException:

@@ -23,11 +23,13 @@ from shardmill.kernels.compiler import (
     OutBytes,
     OutIntRows,
     OutInts,
+    Words,
     inline,
     kernel,
 )
-from shardmill.kernels.keys import KeyIndex, TaggedKeys, find_text, same_bytes
-from shardmill.kernels.memory import copy_bytes, load32, load64, store32, store64
+from shardmill.kernels.keys import KeyIndex, TaggedKeys, find_text, is_text
+from shardmill.kernels.memory import copy_bytes, load32, load64, prefetch, store32, store64
+from shardmill.kernels.spans import append_string
 
 _FIRST, _SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
 _ONE_FLOAT, _ONE_INT = 1 << 3 | FIXED32, 1 << 3 | VARINT
@@ -35,6 +37,11 @@ _ONE_FLOAT, _ONE_INT = 1 << 3 | FIXED32, 1 << 3 | VARINT
 # A cell is two words. Its head is a count of values, the bit below, and the kind of list. Its
 # place is the span of the lists: the start in the high half, and the stop in the low half.
 _SINGLE = 4  # The place is instead the one number itself, or the span of the one string.
+_ONE = 1 << 3 | _SINGLE
+
+# The six bytes before a single value, if it had no bytes and no kind, and where its size is added.
+_HEADERS = int.from_bytes([_SECOND, 4, DELIMITED, 2, _FIRST, 0], "little")
+_LENGTHS = int.from_bytes([0, 1, 0, 1, 0, 1], "little")
 
 
 @inline
@@ -106,7 +113,7 @@ def _read_single(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
 
     Returns the end of its name, its own end, and its cell. The name starts four bytes in.
     """
-    if at + 11 > stop:
+    if at + 12 > stop:
         return 0, 0, 0, 0
     opening = int(np.int64(load32(data, at)))
     end, name_end = at + 2 + (opening >> 8 & 0xFF), at + 4 + (opening >> 24)
@@ -115,18 +122,44 @@ def _read_single(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
     if opening & 0xFF80FF != _FIRST << 16 | _FIRST or size < 1 or end > stop:
         return 0, 0, 0, 0
     # Three pairs of tag and length: the Feature, its list, and the value.
-    headers = int(np.int64(load64(data, value - 8) >> np.uint64(16)))
-    kind = headers >> 19 & 3
-    tags = _FIRST << 32 | (kind << 3 | DELIMITED) << 16 | _SECOND
-    if headers != size << 40 | (size + 2) << 24 | (size + 4) << 8 | tags:
-        return 0, 0, 0, 0
-    place, is_single = value << 32 | end, kind == BYTES_LIST
-    if kind == FLOAT_LIST and size == 4:
-        place, is_single = int(np.int64(load32(data, value))), True
-    elif kind == INT64_LIST:
-        place, value_end = read_varint(data, value, end)
-        is_single = value_end == end
-    return name_end, end, (1 << 3 | _SINGLE | kind if is_single else 0), place
+    headers = int(np.int64(load64(data, value - 8) >> np.uint64(16))) - size * _LENGTHS
+    if headers == _HEADERS | FLOAT_LIST << 19 and size == 4:
+        return name_end, end, _ONE | FLOAT_LIST, int(np.int64(load32(data, value)))
+    if headers == _HEADERS | BYTES_LIST << 19:
+        return name_end, end, _ONE | BYTES_LIST, value << 32 | end
+    if headers == _HEADERS | INT64_LIST << 19:
+        number, number_end = read_varint(data, value, end)
+        if number_end == end:
+            return name_end, end, _ONE | INT64_LIST, number
+    return 0, 0, 0, 0
+
+
+@inline
+def _read_singles(
+    data: Bytes,
+    at: int,
+    stop: int,
+    column: int,
+    names: tuple[Words, Ints, Ints, Bytes],
+    successors: Ints,
+    heads: OutIntRows,
+    places: OutIntRows,
+    row: int,
+) -> tuple[int, int]:
+    """Go on while entries are single values, of the features that came next last time.
+
+    Returns where that ends, and the last feature.
+    """
+    while successors[np.uint64(column + 1)] >= 0:
+        expected = successors[np.uint64(column + 1)]
+        name_end, end, head, place = _read_single(data, at, stop)
+        if not head or not is_text(names, np.uint64(expected), data, at + 4, name_end):
+            break
+        if expected < len(heads):
+            cell = np.uint64(expected), np.uint64(row)
+            heads[cell], places[cell] = head, place
+        at, column = end, expected
+    return at, column
 
 
 @kernel
@@ -135,15 +168,17 @@ def _locate(
     starts: Ints,
     stops: Ints,
     slots: Ints,
+    name_tags: Words,
     name_starts: Ints,
     name_stops: Ints,
-    names: Bytes,
+    name_data: Bytes,
     successors: OutInts,
     heads: OutIntRows,
     places: OutIntRows,
     malformed: OutBytes,
     strangers: OutIntRows,
 ) -> tuple[int, bool]:
+    names = name_tags, name_starts, name_stops, name_data
     stranger_count, has_lists = 0, False
     for row in range(len(starts)):
         at, column = starts[row], -1
@@ -152,26 +187,24 @@ def _locate(
             malformed[row] = tag < 0
             has_lists |= tag == _SECOND
             while tag == _FIRST and entries < at:
-                name, value, value_end = entries + 4, 0, 0
-                name_end, end, head, place = _read_single(data, entries, at)
-                if head:
-                    entries = end
-                else:
-                    entry_tag, entry, entries = read_field(data, entries, at)
-                    if entry_tag >= 0 and entry_tag != _FIRST:
-                        continue
-                    name, name_end, value, value_end = read_entry(data, entry, entries)
-                    if entry_tag < 0 or name < 0:
-                        malformed[row] = True
-                        break
+                entries, column = _read_singles(
+                    data, entries, at, column, names, successors, heads, places, row
+                )
+                if entries == at:
+                    break
+                _, _, head, place = _read_single(data, entries, at)
+                entry_tag, entry, entries = read_field(data, entries, at)
+                if entry_tag >= 0 and entry_tag != _FIRST:
+                    continue
+                name, name_end, value, value_end = read_entry(data, entry, entries)
+                if entry_tag < 0 or name < 0:
+                    malformed[row] = True
+                    break
                 # Writers keep one order, so the feature that came next last time usually does.
-                after = np.uint64(column + 1)
-                column = successors[after]
-                if column < 0 or not same_bytes(
-                    names, name_starts[column], name_stops[column], data, name, name_end
-                ):
-                    column = find_text(slots, name_starts, name_stops, names, data, name, name_end)
-                    successors[after] = column
+                previous, column = column, successors[column + 1]
+                if column < 0 or not is_text(names, column, data, name, name_end):
+                    column = find_text(slots, names, data, name, name_end)
+                    successors[previous + 1] = column
                 if column < 0:
                     if stranger_count < strangers.shape[1]:
                         strangers[0, stranger_count] = row
@@ -200,11 +233,8 @@ def _copy_values(
         at, stop = places[cell] >> 32 & 0xFFFFFFFF, places[cell] & 0xFFFFFFFF
         if heads[cell] & _SINGLE:
             if kind == BYTES_LIST:
-                if stop - at <= 8 and at + 8 <= len(data) and size + 8 <= len(values):
-                    store64(values, size, load64(data, at))
-                else:
-                    copy_bytes(values, size, data, at, stop - at)
-                size, strings = size + stop - at, strings + 1
+                prefetch(data, places[min(cell + 16, len(heads) - 1)] >> 32)
+                size, strings = append_string(values, size, data, at, stop), strings + 1
                 offsets[strings] = size
             elif kind == FLOAT_LIST:
                 store32(values, size, places[cell])
@@ -301,7 +331,16 @@ class ExampleParser:
     def locate(self, data: Bytes, starts: Ints, stops: Ints, *, strangers: bool) -> Located:
         heads = np.zeros((len(self._wanted), len(starts)), np.int64)
         places, malformed = np.empty_like(heads), np.zeros(len(starts), np.uint8)
-        given = data, starts, stops, *self._names.parts, self._successors, heads, places
+        given = (
+            data,
+            starts,
+            stops,
+            self._names.slots,
+            *self._names.keys,
+            self._successors,
+            heads,
+            places,
+        )
         spans = np.empty((3, 0), np.int64)
         stranger_count, has_lists = _locate(*given, malformed, spans)
         if strangers and stranger_count:

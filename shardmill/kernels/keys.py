@@ -4,35 +4,33 @@ Each key has a 64-bit tag. A number, or a string of up to seven bytes, is its ow
 one reads a single slot and compares no bytes. A longer string's tag is a hash.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 
 from shardmill.kernels.compiler import Bytes, Ints, OutInts, OutWords, Words, inline, kernel
-from shardmill.kernels.memory import load32, load64, prefetch
+from shardmill.kernels.memory import load64, prefetch
 from shardmill.kernels.xxh64 import avalanche, xxh64
 
 _HASHED = uint64(0xFF << 56)  # Where a short string's tag has its length.
 _AHEAD = 16  # Keys, whose slots are fetched while this one is compared.
 _NOTHING = np.zeros(0, np.int64)
 
+_Parts = tuple[Words, Ints, Ints, Bytes]  # `TaggedKeys`, inside a kernel.
+
 
 @inline
-def same_bytes(left: Bytes, start: int, stop: int, right: Bytes, at: int, end: int) -> bool:
+def _same_bytes(left: Bytes, start: int, stop: int, right: Bytes, at: int, end: int) -> bool:
+    """For strings of at least eight bytes."""
     if stop - start != end - at:
         return False
-    if stop - start >= 4:
-        while start + 4 < stop:
-            if load32(left, start) != load32(right, at):
-                return False
-            start += 4
-            at += 4
-        return load32(left, stop - 4) == load32(right, end - 4)
-    for place in range(stop - start):
-        if left[uint64(start + place)] != right[uint64(at + place)]:
+    while start + 8 < stop:
+        if load64(left, start) != load64(right, at):
             return False
-    return True
+        start += 8
+        at += 8
+    return load64(left, stop - 8) == load64(right, end - 8)
 
 
 @inline
@@ -64,26 +62,31 @@ def _probe(slots: Ints, tag: uint64, slot: int) -> int:
 
 
 @inline
-def _probe_text(
-    slots: Ints, starts: Ints, stops: Ints, keys: Bytes, tag: uint64, data: Bytes, at: int, end: int
-) -> int:
+def _probe_text(slots: Ints, keys: _Parts, tag: uint64, data: Bytes, at: int, end: int) -> int:
     """The slot that holds `data[at:end]`, or else the free one where it belongs."""
+    _, starts, stops, strings = keys
     slot = _probe(slots, tag, _home(slots, tag))
     while tag >= _HASHED and slots[slot + 1] != 0:
         key = slots[slot + 1] - 1
-        if same_bytes(keys, starts[key], stops[key], data, at, end):
+        if _same_bytes(strings, starts[key], stops[key], data, at, end):
             break
         slot = _probe(slots, tag, (slot + 2) & (len(slots) - 2))
     return slot
 
 
 @inline
-def find_text(
-    slots: Ints, starts: Ints, stops: Ints, keys: Bytes, data: Bytes, at: int, end: int
-) -> int:
+def is_text(keys: _Parts, key: int, data: Bytes, at: int, end: int) -> bool:
+    """Whether `data[at:end]` is the key at a position."""
+    tags, starts, stops, strings = keys
+    if end - at > 7:
+        return _same_bytes(strings, starts[key], stops[key], data, at, end)
+    return _tag(data, at, end) == tags[key]
+
+
+@inline
+def find_text(slots: Ints, keys: _Parts, data: Bytes, at: int, end: int) -> int:
     """The position of the key `data[at:end]`, or -1."""
-    slot = _probe_text(slots, starts, stops, keys, _tag(data, at, end), data, at, end)
-    return slots[slot + 1] - 1
+    return slots[_probe_text(slots, keys, _tag(data, at, end), data, at, end) + 1] - 1
 
 
 @kernel
@@ -101,16 +104,16 @@ def _insert(
     tags: Words,
     starts: Ints,
     stops: Ints,
-    keys: Bytes,
+    data: Bytes,
     groups: OutInts,
     leaders: OutInts,
 ) -> int:
-    count = 0
+    keys, count = (tags, starts, stops, data), 0
     for row in range(len(tags)):
         prefetch(slots, _home(slots, tags[min(row + _AHEAD, len(tags) - 1)]))
         tag = tags[row]
         if len(starts) and tag >= _HASHED:
-            slot = _probe_text(slots, starts, stops, keys, tag, keys, starts[row], stops[row])
+            slot = _probe_text(slots, keys, tag, data, starts[row], stops[row])
         else:
             slot = _probe(slots, tag, _home(slots, tag))
         if slots[slot + 1] == 0:
@@ -125,27 +128,28 @@ def _insert(
 @kernel
 def _find_each(
     slots: Ints,
+    known: Words,
     starts: Ints,
     stops: Ints,
-    keys: Bytes,
+    strings: Bytes,
     tags: Words,
     ats: Ints,
     ends: Ints,
     data: Bytes,
     found: OutInts,
 ) -> None:
+    keys = known, starts, stops, strings
     for row in range(len(tags)):
         prefetch(slots, _home(slots, tags[min(row + _AHEAD, len(tags) - 1)]))
         tag = tags[row]
         if len(ats) and tag >= _HASHED:
-            slot = _probe_text(slots, starts, stops, keys, tag, data, ats[row], ends[row])
+            slot = _probe_text(slots, keys, tag, data, ats[row], ends[row])
         else:
             slot = _probe(slots, tag, _home(slots, tag))
         found[row] = slots[slot + 1] - 1
 
 
-@dataclass(frozen=True, eq=False)
-class TaggedKeys:
+class TaggedKeys(NamedTuple):
     tags: Words
     starts: Ints  # These three are empty for numbers.
     stops: Ints
@@ -168,12 +172,12 @@ class KeyIndex:
     """Finds keys among `keys`, which are of the same kind: numbers, or strings."""
 
     def __init__(self, keys: TaggedKeys) -> None:
-        self.parts = _build(keys)[0], keys.starts, keys.stops, keys.data  # For `find_text`.
+        self.slots, self.keys = _build(keys)[0], keys
 
     def find(self, keys: TaggedKeys) -> Ints:
         """The first position of each key, or -1."""
         found = np.empty(len(keys.tags), np.int64)
-        _find_each(*self.parts, keys.tags, keys.starts, keys.stops, keys.data, found)
+        _find_each(self.slots, *self.keys, *keys, found)
         return found
 
 
@@ -189,5 +193,5 @@ def _build(keys: TaggedKeys) -> tuple[Ints, Ints, Ints]:
     rows = len(keys.tags)
     slots = np.zeros(4 << (rows * 3 // 4).bit_length(), np.int64)
     groups, leaders = np.empty(rows, np.int64), np.empty(rows, np.int64)
-    count = _insert(slots, keys.tags, keys.starts, keys.stops, keys.data, groups, leaders)
+    count = _insert(slots, *keys, groups, leaders)
     return slots, groups, leaders[:count]

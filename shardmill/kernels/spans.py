@@ -1,13 +1,13 @@
 """Build one byte string per row out of spans of other buffers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from shardmill.columns import Column, splits_of
+from shardmill.columns import Column, Texts, splits_of, string_buffers
 from shardmill.kernels.compiler import Bytes, Ints, OutBytes, OutInts, inline, kernel
 from shardmill.kernels.memory import copy_bytes, load32, load64, prefetch, store32, store64
 
@@ -34,6 +34,29 @@ def _put(target: OutBytes, at: int, data: Bytes, start: int, size: int) -> int:
     else:
         copy_bytes(target, at, data, start, size)
     return at + size
+
+
+@inline
+def append_string(target: OutBytes, at: int, data: Bytes, start: int, stop: int) -> int:
+    """Returns where it ends. The bytes after that may be overwritten too."""
+    if stop - start <= 8 and start + 8 <= len(data) and at + 8 <= len(target):
+        store64(target, at, load64(data, start))
+    else:
+        copy_bytes(target, at, data, start, stop - start)
+    return at + stop - start
+
+
+@kernel
+def _measure_strings(offsets: Ints, codes: Ints, bounds: OutInts) -> None:
+    for row in range(len(codes)):
+        bounds[row + 1] = bounds[row] + offsets[codes[row] + 1] - offsets[codes[row]]
+
+
+@kernel
+def _gather_strings(offsets: Ints, data: Bytes, codes: Ints, target: OutBytes) -> None:
+    at = 0
+    for code in codes:
+        at = append_string(target, at, data, offsets[code], offsets[code + 1])
 
 
 @kernel
@@ -103,6 +126,18 @@ class Spans:
         else:
             headers = (self.headers, header_bytes) if np.ndim(self.headers) else (self.sizes, 0)
             _append(target, cursors, self.data, self.starts, self.sizes, *headers)
+
+
+def compact(column: Column) -> Column:
+    """Text in a pool of its own, in order. For short strings, this is quicker than Arrow's take."""
+    if column.dtype != "bytes":
+        return column
+    (offsets, data), codes = string_buffers(column.values.pool), column.values.codes.ravel()
+    bounds = np.zeros(len(codes) + 1, np.int64)
+    _measure_strings(offsets, codes, bounds)
+    target = np.empty(bounds[-1], np.uint8)
+    _gather_strings(offsets, data, codes, target)
+    return replace(column, values=Texts.from_buffers(bounds, target).reshape(column.values.shape))
 
 
 def lay_out(sizes: Ints, order: Ints | None) -> tuple[Ints, Ints]:

@@ -21,8 +21,8 @@ class LocalRunner:
     piece_bytes = 32 << 20
 
     def __init__(self, workers: int | None = None, beam_args: Sequence[str] = ()) -> None:
-        self._workers = workers or _cores()
-        self._flags = [f"--direct_num_workers={self._workers}", "--no_pipeline_type_check"]
+        self.workers = workers or _cores()
+        self._flags = [f"--direct_num_workers={self.workers}", "--no_pipeline_type_check"]
         if beam_args:
             from shardmill.runners.flags import FlagParser
 
@@ -30,7 +30,7 @@ class LocalRunner:
 
     def execute(self, job: Job, fingerprint: str, build: Callable[[Any], None]) -> bool:
         # The launcher is a worker too. TensorFlow is too large to load into each process.
-        count = min(self._workers - 1, job.input_bytes // _PROCESS_BYTES)
+        count = min(self.workers - 1, job.input_bytes // _PROCESS_BYTES)
         count, monitor = 0 if job.plan.preprocessor else count, monitor_of(job.run)
         with worker_processes(count, job.run, monitor) as delegate:
             monitor.delegate = delegate if count else None

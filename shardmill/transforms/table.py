@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.columns import Column, Texts, to_batch
+from shardmill.columns import Column, to_batch
 from shardmill.kernels.keys import KeyIndex, group
+from shardmill.kernels.spans import compact
 from shardmill.transforms.canonical import tag_keys
 
 _Derived = TypeVar("_Derived")
@@ -85,9 +86,5 @@ def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[C
 
 
 def take_keys(keys: list[Column], rows: NDArray[np.int64]) -> list[Column]:
-    return [_compact(key.take(rows)) for key in keys]
-
-
-def _compact(key: Column) -> Column:
-    """Without the strings of the whole batch that it may still point into."""
-    return Column("bytes", Texts.of(key.values.flat())) if key.dtype == "bytes" else key
+    """Without the strings of the whole batch, which they would otherwise point into."""
+    return [compact(key.take(rows)) for key in keys]

@@ -142,6 +142,7 @@ class Repeating:
 
     is_distributed: bool
     piece_bytes = 2000
+    workers = 1
 
     def execute(self, job, fingerprint, build):
         pipeline = beam.Pipeline(FnApiRunner(bundle_repeat=1))

@@ -25,7 +25,7 @@ class Block:
 
     @property
     def footprint(self) -> int:
-        return footprint(len(self), len(self.data))
+        return len(self.data) + len(self) * _ROW_OVERHEAD
 
     def part(self, start: int, stop: int) -> "Block":
         offsets = self.offsets[start : stop + 1]
@@ -63,10 +63,6 @@ def order_of(keys: Words) -> Ints:
         if (words[1:] ^ words[:-1]).min() > positions:  # The lost bits decide nothing.
             return (words & positions).view(np.int64)
     return np.argsort(keys)
-
-
-def footprint(rows: int, data_bytes: int) -> int:
-    return data_bytes + rows * _ROW_OVERHEAD
 
 
 def sort_buffers(blocks: Iterable[tuple[str, Block]]) -> Iterator[tuple[str, Block]]:

@@ -1,5 +1,6 @@
 """Sorted blocks on local disk, from which any range of keys can be read back."""
 
+import mmap
 import os
 import tempfile
 import uuid
@@ -11,7 +12,7 @@ import numpy as np
 
 from shardmill.columns import splits_of
 from shardmill.io.sink import blocks
-from shardmill.io.sink.blocks import Block, footprint, sort_buffers
+from shardmill.io.sink.blocks import Block, sort_buffers
 from shardmill.kernels.compiler import Ints, Words
 
 
@@ -22,6 +23,8 @@ class Run:
     path: str
     rows: int
     first_key: int
+    last_key: int
+    footprint: int
 
     @classmethod
     def write(cls, block: Block, folder: str) -> "Run":
@@ -29,24 +32,30 @@ class Run:
         path = os.path.join(folder, f"{uuid.uuid4().hex}.run")  # A retry writes another file.
         with open(path, "wb") as stream:
             stream.writelines(part.data for part in (block.keys, block.offsets, block.data))
-        return cls(path, len(block), int(block.keys[0]))
+        return cls(path, len(block), int(block.keys[0]), int(block.keys[-1]), block.footprint)
+
+    def footprint_within(self, first_key: int, last_key: int) -> int:
+        """An estimate. Keys are uniform, so equal ranges of them are about equally large."""
+        overlap = min(last_key, self.last_key) - max(first_key, self.first_key) + 1
+        return self.footprint * max(overlap, 0) // (self.last_key - self.first_key + 1)
 
     def marks(self, first_key: int, last_keys: Words) -> Ints:
         """The row and the byte at which a range of keys starts, and at which each part ends."""
-        index = np.memmap(self.path, np.uint64, "r", shape=2 * self.rows + 1)
-        keys, offsets = index[: self.rows], index[self.rows :].view(np.int64)
-        first = keys.searchsorted(np.uint64(first_key), "left")
-        rows = np.r_[first, keys.searchsorted(last_keys, "right")]
-        return np.stack([rows, offsets[rows]], axis=1)
+        with open(self.path, "rb") as stream:
+            index = mmap.mmap(stream.fileno(), 8 * (2 * self.rows + 1), access=mmap.ACCESS_READ)
+        keys = np.frombuffer(index, np.uint64, self.rows)
+        marks = np.empty((len(last_keys) + 1, 2), np.int64)
+        marks[0, 0] = keys.searchsorted(np.uint64(first_key), "left")
+        marks[1:, 0] = keys.searchsorted(last_keys, "right")
+        marks[:, 1] = np.frombuffer(index, np.int64, offset=keys.nbytes)[marks[:, 0]]
+        return marks
 
 
 def read_range(runs: list[Run], first_key: int, last_key: int) -> Iterator[Block]:
-    """The runs' rows in a range of keys, in consecutive blocks that are each unsorted.
-
-    Keys are uniform, so equal parts of the range are about equally large.
-    """
-    whole = [np.diff(run.marks(first_key, np.array([last_key], np.uint64)), axis=0) for run in runs]
-    parts = footprint(*np.sum(whole, axis=(0, 1)).tolist()) // blocks.BUFFER_BYTES + 1
+    """The runs' rows in a range of keys, in consecutive blocks that are each unsorted."""
+    parts = (
+        sum(run.footprint_within(first_key, last_key) for run in runs) // blocks.BUFFER_BYTES + 1
+    )
     span = last_key - first_key
     ends = np.array([first_key + span * (part + 1) // parts for part in range(parts)], np.uint64)
     marks = np.stack([run.marks(first_key, ends) for run in runs], axis=1)

@@ -14,6 +14,7 @@ from shardmill.io.sources.format import Chunk, Format, Input, Piece, Request, St
 from shardmill.schema import Schema
 
 _BLOCK_BYTES = 1 << 20
+_READ_BYTES = 12 << 20  # Records repeat their names, so this is a few MB of columns.
 _ENOUGH_RECORDS = 1000
 
 
@@ -63,7 +64,7 @@ class TFRecordFormat(Format):
                 start=piece.start,
                 stop=piece.stop,
                 first_record=piece.first_record,
-                block_bytes=request.batch_bytes,
+                block_bytes=max(request.batch_bytes, _READ_BYTES),
                 max_records=max_records(len(request.columns)),
             ):
                 columns, faults = decoder.decode(frames.data, frames.starts, frames.stops)
