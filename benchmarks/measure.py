@@ -69,7 +69,7 @@ def run_job(spec: dict[str, Any], *, workers: int = 1) -> Measurement:
     out = Path(spec["output"]["path"])
     spec_file = out.with_suffix(".yaml")
     spec_file.write_text(yaml.safe_dump(spec, sort_keys=False))
-    _clear(out)
+    _prepare(out)
     cost, printed = run_python("-m", "shardmill", "run", spec_file, "--workers", workers, "--json")
     cost.stages = json.loads(printed)["seconds"]
     return cost
@@ -77,7 +77,7 @@ def run_job(spec: dict[str, Any], *, workers: int = 1) -> Measurement:
 
 def run_peer(peer: str, workload: str, folder: Path) -> Measurement:
     """Time a peer that reads `folder/raw` and writes `folder/<peer>`."""
-    _clear(folder / peer)
+    _prepare(folder / peer)
     return run_python("-m", f"benchmarks.peers.{peer}", workload, folder / "raw", folder / peer)[0]
 
 
@@ -87,6 +87,10 @@ def median(runs: list[Measurement]) -> Measurement:
     return next(run for run in runs if run.seconds == middle)
 
 
-def _clear(out: Path) -> None:
+def _prepare(out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
     os.sync()  # Or this run would pay for the writes of the one before.
+    for path in out.parent.glob("raw/*"):  # A virtual machine may drop idle pages from its cache.
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from benchmarks.measure import WORK, Measurement, ProcessFailed, compile_code, run_job
+from benchmarks.measure import WORK, Measurement, ProcessFailed, compile_code, median, run_job
 from benchmarks.scale_cases import CASES, Spec
 from benchmarks.tables import at_least, at_most, print_table
 
 GROWTH = 10
 TIME_GROWTH_LIMIT = 11
-TWO_WORKERS_CASE = "keyed"
+TWO_WORKERS_CASES = ("keyed", "one-file")
+PAIRS = 5  # One worker and two take turns, and the medians count.
 TWO_WORKERS_TARGET = 1.6
 HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
 
@@ -54,8 +55,10 @@ def measure_case(name: str, size: int) -> tuple[Measurement, Measurement, Measur
     with prepared(name, size // GROWTH) as spec:
         small = run(spec, size // GROWTH)
     with prepared(name, size) as spec:
-        large = run(spec, size)
-        return small, large, run(spec, size, workers=2) if name == TWO_WORKERS_CASE else None
+        if name not in TWO_WORKERS_CASES:
+            return small, run(spec, size), None
+        pairs = [(run(spec, size), run(spec, size, workers=2)) for _ in range(PAIRS)]
+        return small, median([one for one, _ in pairs]), median([two for _, two in pairs])
 
 
 @contextmanager

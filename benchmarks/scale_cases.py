@@ -57,6 +57,11 @@ def hot_key(folder: Path, rows: int) -> Spec:
     return workloads.spec("keyed", folder)
 
 
+def one_file(folder: Path, rows: int) -> Spec:
+    write_tfrecords(folder / "raw", rows, keyed_columns, shards=1)
+    return workloads.spec("keyed", folder)
+
+
 def small_files(folder: Path, files: int) -> Spec:
     write_tfrecords(folder / "raw", files * ROWS_PER_SMALL_FILE, keyed_columns, shards=files)
     return workloads.spec("keyed", folder)
@@ -104,6 +109,7 @@ def _spec_by_id(folder: Path, features: dict[str, str]) -> Spec:
 CASES = {
     "dense": Case(partial(workload, "dense"), 10_000_000, "rows", 1.3, 1_000),
     "keyed": Case(partial(workload, "keyed"), 10_000_000, "rows", 1.3, 1_000),
+    "one-file": Case(one_file, 10_000_000, "rows", 1.3, 1_000),
     "columns": Case(many_columns, 2_000, "columns"),
     "keys": Case(distinct_keys, 5_000_000, "keys"),
     # Only 73% of the rows are kept and in train, so this many give a fit over a million keys.

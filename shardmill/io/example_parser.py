@@ -202,7 +202,7 @@ def _locate(
                     break
                 # Writers keep one order, so the feature that came next last time usually does.
                 previous, column = column, successors[column + 1]
-                if column < 0 or not is_text(names, column, data, name, name_end):
+                if column < 0 or not is_text(names, np.uint64(column), data, name, name_end):
                     column = find_text(slots, names, data, name, name_end)
                     successors[previous + 1] = column
                 if column < 0:

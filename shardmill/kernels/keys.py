@@ -75,7 +75,7 @@ def _probe_text(slots: Ints, keys: _Parts, tag: uint64, data: Bytes, at: int, en
 
 
 @inline
-def is_text(keys: _Parts, key: int, data: Bytes, at: int, end: int) -> bool:
+def is_text(keys: _Parts, key: uint64, data: Bytes, at: int, end: int) -> bool:
     """Whether `data[at:end]` is the key at a position."""
     tags, starts, stops, strings = keys
     if end - at > 7:

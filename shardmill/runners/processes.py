@@ -37,16 +37,9 @@ class _Worker:
             )
 
     def call(self, task: Callable[[], Any], monitor: Monitor) -> Any:
-        try:
-            self._connection.send(task)
-            while (message := self._connection.recv())[0] == "advance":
-                monitor.advance(*message[1])
-        except (EOFError, OSError):
-            code = self._process.wait()
-            how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-            raise ShardmillError(
-                f"a worker process {how}; if memory ran out, run it again with fewer --workers"
-            ) from None
+        self._use(self._connection.send, task)
+        while (message := self._use(self._connection.recv))[0] == "advance":
+            monitor.advance(*message[1])
         kind, outcome = message
         if kind == "error":
             raise outcome
@@ -55,6 +48,16 @@ class _Worker:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+    def _use(self, transfer: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return transfer(*arguments)
+        except (EOFError, OSError):
+            code = self._process.wait()
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
+            raise ShardmillError(
+                f"a worker process {how}; if memory ran out, run it again with fewer --workers"
+            ) from None
 
 
 @contextmanager

@@ -30,6 +30,10 @@ class Backend(ABC):
     def math(self, name: str, *values: Array) -> Array:
         """NumPy's abs, floor, floor_divide, isnan, log1p, maximum, minimum, mod, power or sqrt."""
 
+    def rescale(self, values: Array, centre: Array, factor: Array) -> Array:
+        """A new float64 array. Broadcasts."""
+        return (values - centre) * factor
+
     @abstractmethod
     def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
         """Broadcasts. Both choices are arrays of one dtype, which may be bytes."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.columns import Column, Texts, splits_of, take_rows
+from shardmill.kernels.compiler import FloatRows, Floats, OutFloatRows, kernel
 from shardmill.kernels.fingerprint import fingerprint
 from shardmill.rows import RowError
 from shardmill.transforms.backend import Array, Backend
@@ -15,6 +16,14 @@ from shardmill.transforms.canonical import tag_keys
 from shardmill.transforms.table import Table
 
 _IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
+
+
+@kernel
+def _rescale(rows: FloatRows, centres: Floats, factors: Floats, scaled: OutFloatRows) -> None:
+    for row in range(len(rows)):
+        values, target = rows[row], scaled[row]
+        for place in range(len(centres)):
+            target[place] = (values[place] - centres[place]) * factors[place]
 
 
 class NumpyBackend(Backend):
@@ -30,6 +39,15 @@ class NumpyBackend(Backend):
 
     def math(self, name: str, *values: Array) -> Array:
         return getattr(np, name)(*values)
+
+    def rescale(self, values: Array, centre: Array, factor: Array) -> Array:
+        if centre.size == 1 or centre.shape != (1, *values.shape[1:]):
+            return super().rescale(values, centre, factor)
+        # A statistic for each position, which NumPy would broadcast a short row at a time.
+        rows = np.ascontiguousarray(values).reshape(len(values), centre.size)
+        scaled = np.empty_like(rows)
+        _rescale(rows, centre.ravel(), factor.ravel(), scaled)
+        return scaled.reshape(values.shape)
 
     def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
         if not isinstance(if_true, Texts):

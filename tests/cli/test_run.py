@@ -147,10 +147,15 @@ def test_progress_gives_rate_and_time_left(monkeypatch, is_terminal):
     [
         (["--help"], {"numpy", "pydantic", "pyarrow", "rich", "yaml", "apache_beam"}),
         (["inspect", "a.npy"], {"tensorflow", "apache_beam"}),
+        (["run", "job.yaml"], {"tensorflow", "apache_beam"}),  # A rerun with nothing to do.
     ],
 )
 def test_commands_import_only_what_they_need(cli, arguments, unwanted):
     np.save("a.npy", np.ones(3))
+    if "run" in arguments:
+        sound()
+        Path("job.yaml").write_text(SPEC)
+        cli(*arguments)
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.split("|")[-1].strip().split(".")[0] for line in log.splitlines()}

@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 from shardmill.etl import pipeline, sink
+from shardmill.etl.monitor import Monitor
 from shardmill.io.sink import blocks, shards, spill
+from shardmill.runners import run_watched
 from shardmill.runners.local import LocalRunner
 from tests.jobs import read_records, read_split, run_job, save_arrays, shard_paths, write_examples
 
@@ -64,6 +66,29 @@ def test_beams_shuffle_changes_no_byte(tmp_path, reference, small_buffers, monke
     monkeypatch.setattr(sink, "FAN_OUT", 3)
     job, expected = reference
     assert contents(run_job(tmp_path, workers=2, **job)[0]) == expected
+
+
+def test_spill_is_deleted_as_shards_are_written(tmp_path, reference, small_buffers):
+    def note(progress):
+        if progress.stage == "write":
+            spilled.append(sum(path.stat().st_size for path in tmp_path.rglob("*.run")))
+
+    (job, expected), spilled = reference, []
+    output = job["output"] | {"path": tmp_path}
+    run_watched(job | {"output": output}, Monitor(note), workers=1)
+    assert contents(tmp_path) == expected
+    assert spilled == sorted(spilled, reverse=True)
+    assert spilled[len(spilled) // 3] < 0.6 * spilled[0] and spilled[-1] < 0.1 * spilled[0]
+
+
+@pytest.mark.parametrize("bits", [0, 3, 20, 64])
+@pytest.mark.parametrize("outlier", [False, True])
+def test_keys_are_ordered_however_close_they_lie(bits, outlier):
+    keys = np.random.default_rng(0).integers(0, 2**bits, 1000, np.uint64)
+    keys[0] = 2**64 - 1 if outlier else keys[0]
+    order = blocks.order_of(keys)
+    assert sorted(order) == list(range(1000))
+    assert keys[order].tolist() == sorted(keys.tolist())
 
 
 def test_another_seed_gives_another_order(tmp_path):

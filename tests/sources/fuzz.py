@@ -97,6 +97,24 @@ def fuzz_examples():
     return agreed, refused
 
 
+def fuzz_single_values():
+    """One record a batch, so that the path for columns without a gap is taken too."""
+    types = {"i": "int64", "a longer name": "float32", "b": "bytes"}
+    decoder = ExampleDecoder({name: ColumnType.parse(t) for name, t in types.items()}, strict=True)
+    for _ in range(6000):
+        values = [rng.getrandbits(rng.choice([3, 20, 63])) - 4], [rng.random()]
+        text = rng.randbytes(rng.choice([0, 1, 8, 9, 118, 119, 140]))
+        original = example(**dict(zip(types, (*values, [text]), strict=True)))
+        payload = mutate(original)
+        records = np.frombuffer(payload, np.uint8), np.array([0]), np.array([len(payload)])
+        columns, faults = decoder.decode(*records)
+        assert not faults or payload != original, payload
+        if not faults:
+            expected = [(by_protobuf(payload).get(name) or [None])[0] for name in types]
+            found = [column.to_arrow()[0].as_py() for column in columns.values()]
+            assert repr(found) == repr(expected), payload
+
+
 def fuzz_framing():
     for _ in range(3000):
         payloads = [rng.randbytes(rng.randrange(40)) for _ in range(6)]
@@ -157,4 +175,5 @@ if __name__ == "__main__":
     assert config.BOUNDSCHECK
     fuzz_framing()
     fuzz_csv()
+    fuzz_single_values()
     print(*fuzz_examples())

@@ -136,8 +136,7 @@ def scale(
         per_value(xp, part, rows, len(aligned.item_shape))
         for part in coefficients(table, overall, by, unseen, bounds)
     )
-    scaled = aligned.values[0] - centre
-    scaled *= factor
+    scaled = xp.rescale(aligned.values[0], centre, factor)
     if keys or bounds[0]:
         scaled += offset
     if clip:

@@ -1,0 +1,119 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import shardmill
+from shardmill import DataError, ShardmillError
+from shardmill.etl import pipeline
+from shardmill.etl.monitor import Monitor
+from shardmill.runners import local, processes, run_watched
+from shardmill.runners.processes import worker_processes
+
+
+@pytest.fixture
+def handed_over(monkeypatch, small_pieces):
+    """Even a small job starts processes. Gives the steps that they were handed."""
+    steps, call = [], processes._Worker.call
+
+    def noting(worker, task, monitor):
+        steps.append(task.func.__name__)
+        return call(worker, task, monitor)
+
+    monkeypatch.setattr(local, "_PROCESS_BYTES", 1)
+    monkeypatch.setattr(processes._Worker, "call", noting)
+    return steps
+
+
+def workers_of(pid):
+    children = psutil.Process(pid).children()
+    return [one for one in children if "runners.worker" in str(one.as_dict(["cmdline"]))]
+
+
+def test_processes_give_the_same_records_and_report_progress(flights, tmp_path, handed_over):
+    seen = []
+    outcome = run_watched(flights.copy_to(tmp_path), Monitor(seen.append), workers=3)
+    flights.assert_written(tmp_path)
+    assert set(handed_over) == {"cut", "summarise", "count_and_spill", "write_spilled"}
+    written = sum(outcome.manifest.rows.written.values())
+    last = {progress.stage: progress for progress in seen}
+    for stage in ("fit 1", "apply", "write"):
+        assert (last[stage].rows, last[stage].done) == (written, last[stage].total)
+    assert workers_of(os.getpid()) == []
+
+
+def test_processes_read_and_write_gcs(flights, gcs, handed_over):
+    shardmill.run(flights.copy_to(gcs.root), workers=2)
+    flights.assert_written(gcs.root)
+    assert "write_spilled" in handed_over
+
+
+def test_large_statistics_are_not_copied_to_each_process(
+    flights, tmp_path, handed_over, monkeypatch
+):
+    monkeypatch.setattr(pipeline, "_COPIED_STATISTICS_BYTES", 100)
+    shardmill.run(flights.copy_to(tmp_path), workers=2)
+    flights.assert_written(tmp_path)
+    assert set(handed_over) == {"cut", "summarise"}
+
+
+def test_bad_data_in_a_process_is_named(tmp_path, handed_over):
+    np.save(tmp_path / "a.npy", [1.0, np.nan])
+    spec = {
+        "source": {"files": f"{tmp_path}/a.npy"},
+        "split": {"by": "x", "fractions": {"train": 0.5, "val": 0.5}},
+        "output": {"path": tmp_path / "out"},
+    }
+    with pytest.raises(DataError, match=r"a\.npy.*record 1.*missing split key") as raised:
+        shardmill.run(spec, workers=2)
+    assert "In a worker process" in raised.value.__notes__[0]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_killed_process_fails_the_run_and_leaves_nothing(flights, tmp_path, handed_over):
+    def kill_in_apply(progress):
+        for worker in workers_of(os.getpid()) if progress.stage == "apply" else ():
+            worker.kill()
+
+    spec = flights.copy_to(tmp_path)
+    with pytest.raises(ShardmillError, match=r"killed by signal 9.*--workers"):
+        run_watched(spec, Monitor(kill_in_apply), workers=2)
+    assert not (tmp_path / "out/flights").exists()
+    shardmill.run(spec, workers=1)
+    flights.assert_written(tmp_path)
+
+
+def test_a_process_loads_neither_beam_nor_tensorflow():
+    with worker_processes(1, "run", Monitor()) as delegate:
+        assert delegate(os.getpid) != os.getpid()
+        loaded = delegate(partial(eval, "set(__import__('sys').modules)"))
+    assert "shardmill.etl.steps" in loaded and not loaded & {"apache_beam", "tensorflow"}
+
+
+# It has no `if __name__ == "__main__"`, and its worker is in the middle of a long task.
+SCRIPT = """
+import functools, time
+from shardmill.etl.monitor import Monitor
+from shardmill.runners.processes import worker_processes
+with worker_processes(1, "run", Monitor()) as delegate:
+    delegate(time.time)
+    print("started", flush=True)
+    delegate(functools.partial(time.sleep, 600))
+"""
+
+
+def test_a_process_dies_with_its_launcher(tmp_path):
+    Path(tmp_path, "script.py").write_text(SCRIPT)
+    with subprocess.Popen([sys.executable, tmp_path / "script.py"], stdout=subprocess.PIPE) as run:
+        assert run.stdout.readline() == b"started\n"
+        assert len(workers_of(run.pid)) == 1
+        time.sleep(0.1)
+        run.send_signal(signal.SIGKILL)
+        assert run.communicate(timeout=60)[0] == b""  # The worker holds the pipe while it lives.
