@@ -27,7 +27,9 @@ def max_records(columns: int) -> int:
 def infer_schema(data: Bytes, starts: Ints, stops: Ints) -> Schema:
     """The types that these records show. Unsound records are left for decoding to report."""
     found = ExampleParser([], []).locate(data, starts, stops, strangers=True)
-    malformed = np.union1d(found.malformed, find_feature_lists(data, starts, stops)[1])
+    malformed = found.malformed
+    if found.has_lists:
+        malformed = np.union1d(malformed, find_feature_lists(data, starts, stops)[1])
     names = sorted(
         name for name, rows in found.strangers.items() if not np.isin(rows, malformed).all()
     )
@@ -37,7 +39,9 @@ def infer_schema(data: Bytes, starts: Ints, stops: Ints) -> Schema:
     records = data, starts[sound], stops[sound]
     cells = ExampleParser(names, []).locate(*records, strangers=False).cells
     schema = {name: _feature_type(cells[name]) for name in names}
-    for name, sequence in sorted(find_feature_lists(*records)[0].items()):
+    for name, sequence in sorted(
+        find_feature_lists(*records)[0].items() if found.has_lists else ()
+    ):
         width = int(np.bincount(sequence.steps.counts, minlength=1).argmax())
         shape = (None, width) if width > 1 else (None,) if width else UNKNOWN.shape
         schema[name] = ColumnType(_dtype(sequence.steps), shape)

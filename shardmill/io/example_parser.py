@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardmill.columns import Texts, splits_of
+from shardmill.columns import Texts
 from shardmill.io.wire import (
     BYTES_LIST,
     DELIMITED,
@@ -27,7 +27,7 @@ from shardmill.kernels.compiler import (
     inline,
     kernel,
 )
-from shardmill.kernels.keys import KeyIndex, TaggedKeys, find_text, is_text
+from shardmill.kernels.keys import KeyIndex, TaggedKeys, find_text, group, is_text
 from shardmill.kernels.memory import copy_bytes, load32, load64, prefetch, store32, store64
 from shardmill.kernels.spans import append_string
 
@@ -360,12 +360,10 @@ def rows_by_name(data: Bytes, spans: np.ndarray) -> dict[str, Ints]:
     if not spans.size:
         return {}
     rows, starts, stops = spans
-    offsets = splits_of(stops - starts)
-    text = data[np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)]
-    names = Texts.from_buffers(offsets, text).pool.dictionary_encode()
-    codes = np.from_dlpack(names.indices)
+    names = TaggedKeys.of_strings(spans[1:].T.ravel(), data, np.arange(0, 2 * len(rows), 2))
+    codes, leaders = group(names)
     groups = np.split(rows[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])
     return {
-        name.decode(errors="backslashreplace"): group
-        for name, group in zip(names.dictionary.to_pylist(), groups, strict=True)
+        data[starts[leader] : stops[leader]].tobytes().decode(errors="backslashreplace"): members
+        for leader, members in zip(leaders, groups, strict=True)
     }

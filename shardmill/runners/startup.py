@@ -14,7 +14,7 @@ from importlib import import_module
 # Beam imports these if they are installed, for connectors and type hints that a local run never
 # uses. That is more than half of its import time.
 _GOOGLE = ("apitools", "google.api_core", "google.auth", "google.cloud")
-_OPTIONAL = ("bson", "dill", "pandas", "pymongo", *_GOOGLE)
+_OPTIONAL = ("apache_beam.io.gcp.bigquery", "bson", "dill", "pandas", "pymongo", *_GOOGLE)
 
 # glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. By default it hands each batch's
 # memory back, and faulting that in again is a third of a dense job's time.
