@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import socket
@@ -35,9 +36,10 @@ def watch(log, die_at):
         def call(*arguments, **options):
             result = function(*arguments, **options)
             with open(log, "a") as stream:
-                print(event, os.getpid(), file=stream)
-            if (event, Path(log).read_text().count(event)) == die_at:
-                os.kill(os.getpid(), signal.SIGKILL)
+                fcntl.flock(stream, fcntl.LOCK_EX)  # Or both workers could see the same count.
+                print(event, os.getpid(), file=stream, flush=True)
+                if (event, Path(log).read_text().count(event)) == die_at:
+                    os.kill(os.getpid(), signal.SIGKILL)
             return result
 
         call.plain = function
