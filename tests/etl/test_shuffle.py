@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import google_crc32c
@@ -71,6 +72,9 @@ def test_beams_shuffle_changes_no_byte(tmp_path, reference, small_buffers, monke
 def test_spill_is_deleted_as_shards_are_written(tmp_path, reference, small_buffers):
     def note(progress):
         if progress.stage == "write":
+            for thread in threading.enumerate():
+                if thread.name == "delete spill":
+                    thread.join()
             spilled.append(sum(path.stat().st_size for path in tmp_path.rglob("*.run")))
 
     (job, expected), spilled = reference, []
