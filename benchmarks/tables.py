@@ -13,7 +13,8 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 def at_least(ratio: float, target: float) -> str:
-    return f"{ratio:.1f}x (target {target:g}x, {'met' if ratio >= target else 'MISSED'})"
+    digits = 2 if target < 2 else 1
+    return f"{ratio:.{digits}f}x (target {target:g}x, {'met' if ratio >= target else 'MISSED'})"
 
 
 def at_most(value: float, limit: float | None, unit: str = "x") -> str:

@@ -67,9 +67,9 @@ class WriteShards(beam.PTransform):
             return [*plan_writers(planned, total, sink.scratch), _slim(total)]
 
         def run(task: Any) -> list[Any]:
-            return (
-                [task] if isinstance(task, Tally) else sink.monitor.work(write_spilled, sink, task)
-            )
+            if isinstance(task, Tally):
+                return [task]
+            return sink.monitor.work(write_spilled, sink, task)
 
         return tally | Spread(tasks) | "Write" >> beam.FlatMap(run)
 

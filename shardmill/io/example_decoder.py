@@ -8,7 +8,8 @@ import numpy as np
 from shardmill.columns import Column, Texts
 from shardmill.errors import DataError
 from shardmill.io.bad_records import Faults, misfit, unknown_column
-from shardmill.io.example_parser import Cells, ExampleParser
+from shardmill.io.example_cells import Cells
+from shardmill.io.example_parser import ExampleParser
 from shardmill.io.feature_lists import FeatureList, find_feature_lists
 from shardmill.io.shaping import shape_rows, wrong_lengths
 from shardmill.io.wire import BYTES_LIST, FLOAT_LIST, INT64_LIST, NO_LIST

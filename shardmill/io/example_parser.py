@@ -1,19 +1,19 @@
-"""Kernels that find the features of serialized `tf.train.Example`s, and copy their values out."""
+"""Kernels that find the features of serialized `tf.train.Example`s."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from shardmill.columns import Texts
+from shardmill.io.example_cells import SINGLE, Cells, read_feature
 from shardmill.io.wire import (
     BYTES_LIST,
     DELIMITED,
-    FIXED32,
+    FIRST,
     FLOAT_LIST,
     INT64_LIST,
     NO_LIST,
-    VARINT,
+    SECOND,
     read_field,
     read_varint,
 )
@@ -28,68 +28,13 @@ from shardmill.kernels.compiler import (
     kernel,
 )
 from shardmill.kernels.keys import KeyIndex, TaggedKeys, find_text, group, is_text
-from shardmill.kernels.memory import copy_bytes, load32, load64, prefetch, store32, store64
-from shardmill.kernels.spans import append_string
+from shardmill.kernels.memory import load32, load64
 
-_FIRST, _SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
-_ONE_FLOAT, _ONE_INT = 1 << 3 | FIXED32, 1 << 3 | VARINT
-
-# A cell is two words. Its head is a count of values, the bit below, and the kind of list. Its
-# place is the span of the lists: the start in the high half, and the stop in the low half.
-_SINGLE = 4  # The place is instead the one number itself, or the span of the one string.
-_ONE = 1 << 3 | _SINGLE
+_ONE = 1 << 3 | SINGLE
 
 # The six bytes before a single value, if it had no bytes and no kind, and where its size is added.
-_HEADERS = int.from_bytes([_SECOND, 4, DELIMITED, 2, _FIRST, 0], "little")
+_HEADERS = int.from_bytes([SECOND, 4, DELIMITED, 2, FIRST, 0], "little")
 _LENGTHS = int.from_bytes([0, 1, 0, 1, 0, 1], "little")
-
-
-@inline
-def _count_values(data: Bytes, at: int, stop: int, kind: int) -> int:
-    """The number of values in a BytesList, FloatList or Int64List; -1 if it is malformed."""
-    count = 0
-    while at < stop:
-        tag, start, at = read_field(data, at, stop)
-        if tag < 0:
-            return -1
-        if tag != _FIRST:
-            if tag == (_ONE_FLOAT if kind == FLOAT_LIST else _ONE_INT) and kind != BYTES_LIST:
-                count += 1
-        elif kind == BYTES_LIST:
-            count += 1
-        elif kind == FLOAT_LIST:
-            if (at - start) & 3:
-                return -1
-            count += (at - start) >> 2
-        else:
-            while start < at:
-                _, start = read_varint(data, start, at)
-                if start < 0:
-                    return -1
-                count += 1
-    return count
-
-
-@inline
-def read_feature(data: Bytes, at: int, stop: int) -> tuple[int, int]:
-    """A Feature's cell. The head is -1 if it is malformed.
-
-    As in protobuf, a repeated list adds to one of the same kind and replaces one of another.
-    """
-    kind, count, first = NO_LIST, 0, at
-    while at < stop:
-        tag, start, end = read_field(data, at, stop)
-        if tag < 0:
-            return -1, 0
-        if tag & 7 == DELIMITED and tag >> 3 <= INT64_LIST:
-            if tag >> 3 != kind:
-                kind, count, first = tag >> 3, 0, at
-            more = _count_values(data, start, end, kind)
-            if more < 0:
-                return -1, 0
-            count += more
-        at = end
-    return count << 3 | kind, first << 32 | stop
 
 
 @inline
@@ -98,9 +43,9 @@ def read_entry(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
     name = name_end = value = value_end = 0
     while at < stop:
         tag, start, at = read_field(data, at, stop)
-        if tag == _FIRST:
+        if tag == FIRST:
             name, name_end = start, at
-        elif tag == _SECOND and value == 0:
+        elif tag == SECOND and value == 0:
             value, value_end = start, at
         else:  # Parsers disagree on what anything else in an entry means.
             return -1, 0, 0, 0
@@ -119,7 +64,7 @@ def _read_single(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
     end, name_end = at + 2 + (opening >> 8 & 0xFF), at + 4 + (opening >> 24)
     value = name_end + 6
     size = end - value
-    if opening & 0xFF80FF != _FIRST << 16 | _FIRST or size < 1 or end > stop:
+    if opening & 0xFF80FF != FIRST << 16 | FIRST or size < 1 or end > stop:
         return 0, 0, 0, 0
     # Three pairs of tag and length: the Feature, its list, and the value.
     headers = int(np.int64(load64(data, value - 8) >> np.uint64(16))) - size * _LENGTHS
@@ -185,8 +130,8 @@ def _locate(
         while at < stops[row] and not malformed[row]:
             tag, entries, at = read_field(data, at, stops[row])
             malformed[row] = tag < 0
-            has_lists |= tag == _SECOND
-            while tag == _FIRST and entries < at:
+            has_lists |= tag == SECOND
+            while tag == FIRST and entries < at:
                 entries, column = _read_singles(
                     data, entries, at, column, names, successors, heads, places, row
                 )
@@ -194,7 +139,7 @@ def _locate(
                     break
                 _, _, head, place = _read_single(data, entries, at)
                 entry_tag, entry, entries = read_field(data, entries, at)
-                if entry_tag >= 0 and entry_tag != _FIRST:
+                if entry_tag >= 0 and entry_tag != FIRST:
                     continue
                 name, name_end, value, value_end = read_entry(data, entry, entries)
                 if entry_tag < 0 or name < 0:
@@ -219,96 +164,6 @@ def _locate(
                         break
                     heads[column, row], places[column, row] = head, place
     return stranger_count, has_lists
-
-
-@kernel
-def _copy_values(
-    data: Bytes, heads: Ints, places: Ints, kind: int, values: OutBytes, offsets: OutInts
-) -> int:
-    """Copy out the lists of one kind, which have been checked. Returns the bytes written."""
-    size = strings = 0
-    for cell in range(len(heads)):
-        if heads[cell] & 3 != kind:
-            continue
-        at, stop = places[cell] >> 32 & 0xFFFFFFFF, places[cell] & 0xFFFFFFFF
-        if heads[cell] & _SINGLE:
-            if kind == BYTES_LIST:
-                prefetch(data, places[min(cell + 16, len(heads) - 1)] >> 32)
-                size, strings = append_string(values, size, data, at, stop), strings + 1
-                offsets[strings] = size
-            elif kind == FLOAT_LIST:
-                store32(values, size, places[cell])
-                size += 4
-            else:
-                store64(values, size, places[cell])
-                size += 8
-            continue
-        while at < stop:
-            list_tag, fields, at = read_field(data, at, stop)
-            while list_tag == kind << 3 | DELIMITED and fields < at:
-                tag, start, fields = read_field(data, fields, at)
-                if kind == INT64_LIST:
-                    while (tag == _FIRST or tag == _ONE_INT) and start < fields:  # noqa: SIM109
-                        number, start = read_varint(data, start, fields)
-                        store64(values, size, number)
-                        size += 8
-                elif tag == _FIRST or (tag == _ONE_FLOAT and kind == FLOAT_LIST):
-                    copy_bytes(values, size, data, start, fields - start)
-                    size += fields - start
-                    if kind == BYTES_LIST:
-                        strings += 1
-                        offsets[strings] = size
-    return size
-
-
-@kernel
-def _bound(heads: Ints, places: Ints, kind: int) -> tuple[int, int]:
-    """How many values the lists of one kind hold, and at most how many bytes their strings do."""
-    count = size = 0
-    for cell in range(len(heads)):
-        if heads[cell] & 3 == kind:
-            count += heads[cell] >> 3
-            size += (places[cell] & 0xFFFFFFFF) - (places[cell] >> 32 & 0xFFFFFFFF)
-    return count, size
-
-
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """One feature in each of some records: its list's kind and length, and where it lies."""
-
-    data: Bytes
-    heads: Ints
-    places: Ints
-    single_kind: int = NO_LIST  # Set if each record is known to have one value, of this kind.
-
-    @cached_property
-    def kinds(self) -> Ints:
-        return self.heads & 3
-
-    @cached_property
-    def counts(self) -> Ints:
-        return self.heads >> 3
-
-    def __getitem__(self, rows: np.ndarray) -> "Cells":
-        return Cells(self.data, self.heads[rows], self.places[rows], self.single_kind)
-
-    def followed_by(self, other: "Cells") -> "Cells":
-        return Cells(self.data, np.r_[self.heads, other.heads], np.r_[self.places, other.places])
-
-    def values(self, kind: int) -> np.ndarray | Texts:
-        """The values of the lists of one kind, end to end."""
-        if kind == self.single_kind == INT64_LIST:
-            return self.places.copy()
-        if kind == self.single_kind == FLOAT_LIST:
-            return self.places.astype(np.uint32).view(np.float32)
-        cells = self.heads, self.places, kind
-        count, size = _bound(*cells)
-        if kind != BYTES_LIST:
-            numbers = np.empty(count, np.float32 if kind == FLOAT_LIST else np.int64)
-            _copy_values(self.data, *cells, numbers.view(np.uint8), np.empty(0, np.int64))
-            return numbers
-        text, offsets = np.empty(size, np.uint8), np.zeros(count + 1, np.int64)
-        return Texts.from_buffers(offsets, text[: _copy_values(self.data, *cells, text, offsets)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -347,7 +202,7 @@ class ExampleParser:
             spans = np.empty((3, stranger_count), np.int64)
             _locate(*given, np.zeros_like(malformed), spans)
         lowest = heads.min(axis=1, initial=1 << 62)
-        is_single = (lowest == heads.max(axis=1, initial=0)) & (lowest & _SINGLE > 0)
+        is_single = (lowest == heads.max(axis=1, initial=0)) & (lowest & SINGLE > 0)
         kinds = np.where(is_single, lowest & 3, NO_LIST).tolist()
         cells = {
             name: Cells(data, heads[column], places[column], kinds[column])

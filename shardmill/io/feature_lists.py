@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.columns import splits_of
-from shardmill.io.example_parser import Cells, read_entry, read_feature, rows_by_name
-from shardmill.io.wire import DELIMITED, read_field
+from shardmill.io.example_cells import Cells, read_feature
+from shardmill.io.example_parser import read_entry, rows_by_name
+from shardmill.io.wire import FIRST, SECOND, read_field
 from shardmill.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutIntRows, inline, kernel
 
-_FIRST, _SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED
 _ROW, _NAME, _NAME_END, _STEPS, _STEPS_END, _LENGTH = range(6)
 
 
@@ -23,9 +23,9 @@ def _count_steps(data: Bytes, at: int, stop: int) -> int:
     count = 0
     while at < stop:
         tag, start, at = read_field(data, at, stop)
-        if tag < 0 or (tag == _FIRST and read_feature(data, start, at)[0] < 0):
+        if tag < 0 or (tag == FIRST and read_feature(data, start, at)[0] < 0):
             return -1
-        count += tag == _FIRST
+        count += tag == FIRST
     return count
 
 
@@ -39,9 +39,9 @@ def _find_lists(
         at = starts[row]
         while at < stops[row]:
             tag, entries, at = read_field(data, at, stops[row])
-            while tag == _SECOND and entries < at:
+            while tag == SECOND and entries < at:
                 entry_tag, entry, entries = read_field(data, entries, at)
-                if entry_tag >= 0 and entry_tag != _FIRST:
+                if entry_tag >= 0 and entry_tag != FIRST:
                     continue
                 name, name_end, steps, steps_end = read_entry(data, entry, entries)
                 length = _count_steps(data, steps, steps_end)
@@ -62,7 +62,7 @@ def _find_steps(data: Bytes, lists: IntRows, steps: OutIntRows) -> None:
         at, stop = lists[_STEPS, index], lists[_STEPS_END, index]
         while at < stop:
             tag, start, at = read_field(data, at, stop)
-            if tag == _FIRST:
+            if tag == FIRST:
                 steps[0, step], steps[1, step] = read_feature(data, start, at)
                 step += 1
 

@@ -5,6 +5,7 @@ import numpy as np
 from shardmill.kernels.compiler import Bytes, OutBytes, inline
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+FIRST, SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED  # The tags of fields 1 and 2.
 
 # The fields of tf.train.Feature, of which one is set.
 NO_LIST, BYTES_LIST, FLOAT_LIST, INT64_LIST = range(4)

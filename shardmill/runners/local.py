@@ -30,8 +30,8 @@ class LocalRunner:
 
     def execute(self, job: Job, fingerprint: str, build: Callable[[Any], None]) -> bool:
         # The launcher is a worker too. TensorFlow is too large to load into each process.
-        count = min(self.workers - 1, job.input_bytes // _PROCESS_BYTES)
-        count, monitor = 0 if job.plan.preprocessor else count, monitor_of(job.run)
+        others = 0 if job.plan.preprocessor else self.workers - 1
+        count, monitor = min(others, job.input_bytes // _PROCESS_BYTES), monitor_of(job.run)
         with worker_processes(count, job.run, monitor) as delegate:
             monitor.delegate = delegate if count else None
             self._run(build)
@@ -53,7 +53,7 @@ class LocalRunner:
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:
     """Beam logs an error's traceback before raising it again, and warns that in-memory workers
-    are not parallel, which they are when they release the GIL."""
+    are not parallel, which ours are."""
     error = record.exc_info[1] if record.exc_info else None
     is_reported = isinstance(error, ShardmillError | OSError)
     return not (is_reported or record.getMessage().startswith("If direct_num_workers"))

@@ -94,6 +94,15 @@ def test_the_hash_is_the_documented_one(typed, seed):
     assert our_hash(arrays, seed) == documented_hash([value for value, _ in typed], seed)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int16"])
+@pytest.mark.parametrize("shape", [(), (0,), (3,), (8, 8), (1023,), (1500,)])
+def test_the_rows_of_a_whole_array_have_the_documented_hash(dtype, shape):
+    values = [0, 1, -3] if dtype == "int16" else [0.0, -0.0, np.nan, -np.nan, np.inf, 0.1]
+    array = np.random.default_rng(0).choice(values, (40, *shape)).astype(dtype)
+    expected = [documented_hash([row.ravel().tolist()], 5) for row in array]
+    assert hash_rows([Column.from_numpy(array)], 5).tolist() == expected
+
+
 def test_fractions_cut_the_hash_range_in_order_of_name():
     shares = [documented_hash([key]) / 2**64 for key in range(5000)]
     expected = ["test" if share < 0.1 else "train" if share < 0.9 else "val" for share in shares]
