@@ -9,7 +9,7 @@ from shardmill.columns import Column, Texts
 from shardmill.errors import DataError
 from shardmill.io.bad_records import Faults, misfit, unknown_column
 from shardmill.io.example_cells import Cells
-from shardmill.io.example_parser import ExampleParser
+from shardmill.io.example_parser import ExampleParser, Located
 from shardmill.io.feature_lists import FeatureList, find_feature_lists
 from shardmill.io.shaping import shape_rows, wrong_lengths
 from shardmill.io.wire import BYTES_LIST, FLOAT_LIST, INT64_LIST, NO_LIST
@@ -28,9 +28,7 @@ def max_records(columns: int) -> int:
 def infer_schema(data: Bytes, starts: Ints, stops: Ints) -> Schema:
     """The types that these records show. Unsound records are left for decoding to report."""
     found = ExampleParser([], []).locate(data, starts, stops, strangers=True)
-    malformed = found.malformed
-    if found.has_lists:
-        malformed = np.union1d(malformed, find_feature_lists(data, starts, stops)[1])
+    _, malformed = _feature_lists(found, data, starts, stops)
     names = sorted(
         name for name, rows in found.strangers.items() if not np.isin(rows, malformed).all()
     )
@@ -38,15 +36,23 @@ def infer_schema(data: Bytes, starts: Ints, stops: Ints) -> Schema:
         raise DataError(f"its records have {len(names)} features, and the limit is {MAX_COLUMNS}")
     sound = np.delete(np.arange(len(starts)), malformed)[: max_records(len(names))]
     records = data, starts[sound], stops[sound]
-    cells = ExampleParser(names, []).locate(*records, strangers=False).cells
-    schema = {name: _feature_type(cells[name]) for name in names}
-    for name, sequence in sorted(
-        find_feature_lists(*records)[0].items() if found.has_lists else ()
-    ):
+    found = ExampleParser(names, []).locate(*records, strangers=False)
+    schema = {name: _feature_type(found.cells[name]) for name in names}
+    for name, sequence in sorted(_feature_lists(found, *records)[0].items()):
         width = int(np.bincount(sequence.steps.counts, minlength=1).argmax())
         shape = (None, width) if width > 1 else (None,) if width else UNKNOWN.shape
         schema[name] = ColumnType(_dtype(sequence.steps), shape)
     return schema
+
+
+def _feature_lists(
+    found: Located, data: Bytes, starts: Ints, stops: Ints
+) -> tuple[dict[str, FeatureList], Ints]:
+    """The feature lists, and all malformed rows. Plain Examples need no second pass."""
+    if not found.has_lists:
+        return {}, found.malformed
+    lists, malformed = find_feature_lists(data, starts, stops)
+    return lists, np.union1d(found.malformed, malformed)
 
 
 def _dtype(cells: Cells) -> str:
@@ -85,11 +91,7 @@ class ExampleDecoder:
     def decode(self, data: Bytes, starts: Ints, stops: Ints) -> tuple[dict[str, Column], Faults]:
         """The columns of the sound records, and what is wrong with the others."""
         found = self._parser.locate(data, starts, stops, strangers=self._strict)
-        lists: dict[str, FeatureList] = {}
-        malformed = found.malformed
-        if found.has_lists:
-            lists, unsound = find_feature_lists(data, starts, stops)
-            malformed = np.r_[malformed, unsound]
+        lists, malformed = _feature_lists(found, data, starts, stops)
         faults: Faults = dict.fromkeys(
             malformed.tolist(),
             ("malformed record", "it is not a tf.train.Example or SequenceExample"),

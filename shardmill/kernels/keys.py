@@ -75,6 +75,17 @@ def _probe_text(slots: Ints, keys: _Parts, tag: uint64, data: Bytes, at: int, en
 
 
 @inline
+def _slot_of(slots: Ints, keys: _Parts, asked: _Parts, row: int) -> int:
+    """The slot for one of the keys that are `asked` for in turn, be they numbers or strings."""
+    tags, starts, stops, data = asked
+    prefetch(slots, _home(slots, tags[min(row + _AHEAD, len(tags) - 1)]))
+    tag = tags[row]
+    if len(starts) and tag >= _HASHED:
+        return _probe_text(slots, keys, tag, data, starts[row], stops[row])
+    return _probe(slots, tag, _home(slots, tag))
+
+
+@inline
 def is_text(keys: _Parts, key: uint64, data: Bytes, at: int, end: int) -> bool:
     """Whether `data[at:end]` is the key at a position."""
     tags, starts, stops, strings = keys
@@ -110,14 +121,9 @@ def _insert(
 ) -> int:
     keys, count = (tags, starts, stops, data), 0
     for row in range(len(tags)):
-        prefetch(slots, _home(slots, tags[min(row + _AHEAD, len(tags) - 1)]))
-        tag = tags[row]
-        if len(starts) and tag >= _HASHED:
-            slot = _probe_text(slots, keys, tag, data, starts[row], stops[row])
-        else:
-            slot = _probe(slots, tag, _home(slots, tag))
+        slot = _slot_of(slots, keys, keys, row)
         if slots[slot + 1] == 0:
-            slots[slot], slots[slot + 1] = tag, row + 1
+            slots[slot], slots[slot + 1] = tags[row], row + 1
             groups[row], leaders[count] = count, row
             count += 1
         else:
@@ -138,15 +144,9 @@ def _find_each(
     data: Bytes,
     found: OutInts,
 ) -> None:
-    keys = known, starts, stops, strings
+    keys, asked = (known, starts, stops, strings), (tags, ats, ends, data)
     for row in range(len(tags)):
-        prefetch(slots, _home(slots, tags[min(row + _AHEAD, len(tags) - 1)]))
-        tag = tags[row]
-        if len(ats) and tag >= _HASHED:
-            slot = _probe_text(slots, keys, tag, data, ats[row], ends[row])
-        else:
-            slot = _probe(slots, tag, _home(slots, tag))
-        found[row] = slots[slot + 1] - 1
+        found[row] = slots[_slot_of(slots, keys, asked, row) + 1] - 1
 
 
 class TaggedKeys(NamedTuple):

@@ -68,15 +68,16 @@ def order_of(keys: Words) -> Ints:
 def sort_buffers(blocks: Iterable[tuple[str, Block]]) -> Iterator[tuple[str, Block]]:
     """Gather each split's blocks into large sorted ones, in bounded memory."""
     held: dict[str, list[Block]] = {}
-    sizes: dict[str, int] = {}
+    size = 0
 
-    def release(split: str) -> tuple[str, Block]:
-        del sizes[split]
-        return split, Block.sorted(held.pop(split))
+    def release() -> Iterator[tuple[str, Block]]:
+        """All splits at once, since those of one batch share its memory."""
+        return ((split, Block.sorted(held.pop(split))) for split in list(held))
 
     for split, block in blocks:
         held.setdefault(split, []).append(block)
-        sizes[split] = sizes.get(split, 0) + block.footprint
-        if sum(sizes.values()) >= BUFFER_BYTES:
-            yield from map(release, list(held))  # The splits of a batch share its memory.
-    yield from map(release, list(held))
+        size += block.footprint
+        if size >= BUFFER_BYTES:
+            yield from release()
+            size = 0
+    yield from release()
