@@ -1,17 +1,18 @@
-"""`shardmill run`."""
+"""`shardmill run`. It imports little at first, so that a worker process can start early."""
 
 import json
 import sys
 from contextlib import redirect_stdout
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
 from shardmill.etl.monitor import Monitor
 from shardmill.io import files
-from shardmill.io.manifest import MANIFEST, Manifest
 from shardmill.report.text import counted, duration, printable, size
 from shardmill.runners import run_watched
+
+if TYPE_CHECKING:
+    from shardmill.io.manifest import Manifest
 
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
@@ -25,6 +26,8 @@ def run_spec(spec: str, as_json: bool, **options: Any) -> None:
     manifest = outcome.manifest and _this_run(outcome.manifest, options["append"])
     status = "submitted" if not manifest else "unchanged" if outcome.unchanged else "written"
     if as_json:
+        from shardmill.io.manifest import MANIFEST
+
         result = {
             "status": status,
             "path": outcome.path,
@@ -39,13 +42,15 @@ def run_spec(spec: str, as_json: bool, **options: Any) -> None:
         _summarise(manifest, outcome.path, outcome.unchanged, sum(monitor.seconds.values()))
 
 
-def _this_run(manifest: Manifest, appended: str | None) -> Manifest:
+def _this_run(manifest: "Manifest", appended: str | None) -> "Manifest":
     if not appended:
         return manifest
     return manifest.model_copy(update={"partitions": {appended: manifest.partitions[appended]}})
 
 
-def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -> None:
+def _summarise(manifest: "Manifest", path: str, unchanged: bool, seconds: float) -> None:
+    from shardmill.cli.accounting import flaws, row_accounting
+
     print(f"Rows\n{row_accounting(manifest.rows)}")
     if found := flaws(manifest.partitions.values()):
         print(found)

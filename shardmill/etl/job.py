@@ -13,6 +13,8 @@ from shardmill.io.sources.format import Piece
 from shardmill.transforms.fitted import Fitted
 from shardmill.transforms.table import Table
 
+_FILE_COST = 64 << 10  # What opening a file is worth, in bytes read.
+
 
 @dataclass(frozen=True)
 class Task:
@@ -32,6 +34,7 @@ class Job:
     sink: Sink
     piece_bytes: int
     input_bytes: int
+    workers: int | None = None  # If they are on one machine.
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Beam pickles and unpickles each step's copy several times, which a wide spec makes slow.
@@ -39,7 +42,7 @@ class Job:
 
     @cached_property
     def _pickled(self) -> bytes:
-        parts = self.plan, self.sink, self.piece_bytes, self.input_bytes
+        parts = self.plan, self.sink, self.piece_bytes, self.input_bytes, self.workers
         return zlib.compress(pickle.dumps(parts))
 
     @property
@@ -49,6 +52,28 @@ class Job:
     @property
     def fitted_folder(self) -> str:
         return files.join(self.sink.destination.staging, self.sink.destination.fitted)
+
+    def group(self, pieces: list[Piece]) -> list[Task]:
+        """At least one task, even if there are no pieces."""
+        tasks, size = [Task(0, [])], 0
+        left = sum(piece.size for piece in pieces)
+        for piece in sorted(pieces, key=lambda piece: (piece.input.ordinal, piece.start)):
+            if size and size + piece.size // 2 > self.task_bytes(left + size):
+                tasks.append(Task(len(tasks), []))
+                size = 0
+            tasks[-1].pieces.append(piece)
+            size, left = size + piece.size + _FILE_COST, left - piece.size
+        return tasks
+
+    def task_bytes(self, left: int) -> int:
+        """On one machine, larger tasks leave less to merge, as long as each worker gets several.
+
+        They shrink with the bytes that are `left`, so that the workers finish together.
+        """
+        if not self.workers:
+            return self.piece_bytes
+        share = min(self.input_bytes // 8, left * 2 // 3) // self.workers
+        return min(max(share, self.piece_bytes), 4 * self.piece_bytes)
 
     def save_tasks(self, tasks: list[Task]) -> None:
         content = pickle.dumps(tasks)

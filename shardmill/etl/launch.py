@@ -23,13 +23,27 @@ from shardmill.io.sources.format import Input
 _ONE_LEVEL_BYTES = 8 << 30
 
 
+@dataclass(frozen=True)
+class Build:
+    """Adds a job to a pipeline."""
+
+    job: Job
+    inputs: list[Input]
+    fingerprint: str
+
+    def __call__(self, start: Any) -> None:
+        from shardmill.etl import pipeline  # The runner decides when Beam is imported.
+
+        pipeline.build(start, self.job, self.inputs, self.fingerprint)
+
+
 class Runner(Protocol):
     # Its workers share no disk, so rows go through Beam's shuffle, and may outlive the launcher.
     is_distributed: bool
-    piece_bytes: int  # How much of the input one task reads.
+    piece_bytes: int  # How much of the input one task reads, at least.
     workers: int  # Needed only if it is not distributed.
 
-    def execute(self, job: Job, fingerprint: str, build: Any) -> bool:
+    def execute(self, job: Job, fingerprint: str, build: Build) -> bool:
         """Make a pipeline, call `build(start)` with a PCollection of one element, and run it.
 
         Returns whether the job has finished; False if it was left running. An error means that it
@@ -92,11 +106,6 @@ def _execute(
     runner: Runner,
     monitor: Monitor,
 ) -> bool:
-    def build(start: Any) -> None:
-        from shardmill.etl import pipeline  # The runner decides when Beam is imported.
-
-        pipeline.build(start, job=job, inputs=inputs, fingerprint=identity)
-
     is_left_running = False
     with ExitStack() as stack:
         stack.callback(lambda: None if is_left_running else destination.discard())
@@ -108,22 +117,16 @@ def _execute(
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-"))
         size = sum(one.size for one in inputs)
         sink = Sink(plan.spec.output, destination, scratch, 1 if size < _ONE_LEVEL_BYTES else 2)
-        job = Job(plan, sink, _piece_bytes(runner, size), size)
+        workers = None if runner.is_distributed else runner.workers
+        job = Job(plan, sink, runner.piece_bytes, size, workers)
         try:
             with monitor.watching(job.run):
-                is_left_running = not runner.execute(job, identity, build)
+                is_left_running = not runner.execute(job, identity, Build(job, inputs, identity))
         except Exception as error:
             is_left_running = getattr(error, "left_running", False)
             if is_left_running or not destination.is_committed():
                 raise (monitor.failure or _cause(error, plan)) from None
     return not is_left_running
-
-
-def _piece_bytes(runner: Runner, input_bytes: int) -> int:
-    """On one machine, larger tasks leave less to merge, as long as each worker gets several."""
-    if runner.is_distributed:
-        return runner.piece_bytes
-    return min(max(input_bytes // (8 * runner.workers), runner.piece_bytes), 4 * runner.piece_bytes)
 
 
 def _cause(error: Exception, plan: Plan) -> BaseException:

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING
 
 from shardmill.errors import ShardmillError
 
-Delegate = Callable[[Callable[[], Any]], Any]  # Runs a task, perhaps in another process.
-_Result = TypeVar("_Result")
+if TYPE_CHECKING:
+    from shardmill.etl.pool import Pool
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Monitor:
     def __init__(self, on_progress: Callable[[Progress], None] | None = None) -> None:
         self.seconds: dict[str, float] = {}  # By stage.
         self.failure: BaseException | None = None  # The first that a worker raised.
-        self.delegate: Delegate | None = None
+        self.pool: Pool | None = None
         self._on_progress = on_progress or (lambda _: None)
         self._progress, self._since = Progress("plan"), time.perf_counter()
         self._changed = threading.Condition()
@@ -36,6 +35,8 @@ class Monitor:
 
     def begin(self, stage: str, total: int = 0) -> None:
         with self._changed:
+            if stage == self._progress.stage:  # It was started ahead of Beam's graph.
+                return
             self._clock()
             self._progress = Progress(stage, total=total)
             self._on_progress(self._progress)
@@ -63,12 +64,6 @@ class Monitor:
             with self._changed:
                 self._working -= 1
                 self._changed.notify_all()
-
-    def work(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Run a task. It and its result can be pickled, and are small beside its rows."""
-        task = partial(function, *arguments)
-        with self.working():
-            return self.delegate(task) if self.delegate else task()
 
     def stop(self) -> None:
         """Workers fail at their next batch, and that is not the run's failure."""

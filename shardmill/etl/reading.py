@@ -40,7 +40,8 @@ def read_task(job: Job, task: Task, names: list[str], tally: Tally) -> Iterator[
 def release_task(job: Job, task: Task) -> None:
     """Delete kept rows after the last pass, often before they reach the disk."""
     if path := _kept_path(job, task):
-        files.system(path).delete(path)
+        os.replace(path, spent := f"{path}.spent")  # So that a retry does not find it half gone.
+        files.discard_local([spent])
 
 
 def read_pieces(

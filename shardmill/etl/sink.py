@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Protocol
 
 import apache_beam as beam
 
-from shardmill.etl.stages import Gather, Spread
-from shardmill.etl.writing import Blocks, Sink, count_and_spill, write, write_spilled
+from shardmill.etl.passes import Pass
+from shardmill.etl.stages import Gather, RunPass
+from shardmill.etl.writing import Blocks, Sink, Visit, count_and_spill, write, write_spilled
 from shardmill.io.manifest import Shard
 from shardmill.io.sink.blocks import Block, sort_buffers
 from shardmill.io.sink.runs import sort_on_disk
@@ -18,8 +19,6 @@ from shardmill.io.sink.tally import Tally
 
 FAN_OUT = 64  # The most parts that a block is cut into in one level of a distributed shuffle.
 _LOCAL_WRITERS = 256  # At most, for each split.
-
-Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]
 
 
 class Scan(Protocol):
@@ -46,11 +45,8 @@ class WriteShards(beam.PTransform):
 
     def expand(self, _: Any) -> beam.PCollection:
         sink, check = self._sink, self._check
-        tallies = self._scan(
-            "Pack", None, lambda pack, _: [sink.monitor.work(count_and_spill, sink, pack)]
-        )
         tally = (
-            tallies
+            self._scan("Pack", None, partial(count_and_spill, sink))
             | "One key" >> beam.Map(lambda part: (0, part))
             | "Total" >> beam.CombinePerKey(lambda parts: reduce(Tally.merge, parts, Tally()))
             | "Check" >> beam.MapTuple(lambda _, total: check(total))
@@ -66,12 +62,8 @@ class WriteShards(beam.PTransform):
             planned = _plan(sink, total, _LOCAL_WRITERS)
             return [*plan_writers(planned, total, sink.scratch), _slim(total)]
 
-        def run(task: Any) -> list[Any]:
-            if isinstance(task, Tally):
-                return [task]
-            return sink.monitor.work(write_spilled, sink, task)
-
-        return tally | Spread(tasks) | "Write" >> beam.FlatMap(run)
+        writing = Pass("Write", tasks, partial(write_spilled, sink))
+        return tally | RunPass(sink.destination.run, writing)
 
     def _from_shuffle(self, tally: beam.PCollection) -> beam.PCollection:
         """Rows are packed a second time, now that it is known which writer each belongs to."""

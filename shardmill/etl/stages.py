@@ -1,9 +1,13 @@
-"""The two ways in which small elements cross a stage boundary. Both work on every runner."""
+"""The ways in which small elements cross a stage boundary. All work on every runner."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
+
+from shardmill.etl.monitor import monitor_of
+from shardmill.etl.passes import Pass
 
 
 class Spread(beam.PTransform):
@@ -21,6 +25,33 @@ class Spread(beam.PTransform):
             | beam.GroupByKey()
             | "Items" >> beam.FlatMap(lambda pair: pair[1])
         )
+
+
+class RunPass(beam.PTransform):
+    """Spread a pass's items and run its step on each, in the run's pool if it has one."""
+
+    def __init__(self, run: str, work: Pass) -> None:
+        super().__init__(work.name)
+        self._run, self._work = run, work
+
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        run, work = self._run, self._work
+        name, step = work.name, work.step  # Without the items, of which there may be many.
+
+        def submit(element: Any) -> Iterable[tuple[int, Any]]:
+            items = work.items(element)
+            if pool := monitor_of(run).pool:
+                work.submit(pool, items)
+            return enumerate(items)
+
+        def take(number: int, items: Iterable[Any]) -> Iterable[Any]:
+            item, monitor = next(iter(items)), monitor_of(run)
+            if monitor.pool:
+                return monitor.pool.take((name, number), partial(step, item))
+            with monitor.working():
+                return step(item)
+
+        return ready | beam.FlatMap(submit) | beam.GroupByKey() | beam.FlatMapTuple(take)
 
 
 class Gather(beam.PTransform):

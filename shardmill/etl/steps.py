@@ -23,25 +23,15 @@ from shardmill.rows import TRAIN, Rows
 from shardmill.transforms.fitted import STATE, Fitted
 from shardmill.transforms.summaries import Summary, finish, keyed_summaries
 
-_FILE_COST = 64 << 10  # What opening a file is worth, in bytes read.
 
-
-def cut(job: Job, inputs: list[Input]) -> list[Piece]:
-    return [piece for one in inputs for piece in job.plan.source.cut(one, job.piece_bytes)]
+def cut(job: Job, inputs: list[tuple[Input, int]]) -> list[list[Piece]]:
+    """As one element, so that an input without pieces still reaches `save_tasks`."""
+    return [[piece for one, size in inputs for piece in job.plan.source.cut(one, size)]]
 
 
 def save_tasks(job: Job, cuts: Iterable[list[Piece]]) -> None:
-    """At least one task, even if there are no pieces."""
-    pieces = [piece for some in cuts for piece in some]
-    tasks, size = [Task(0, [])], 0
-    for piece in sorted(pieces, key=lambda piece: (piece.input.ordinal, piece.start)):
-        if size and size + piece.size > job.piece_bytes:
-            tasks.append(Task(len(tasks), []))
-            size = 0
-        tasks[-1].pieces.append(piece)
-        size += piece.size + _FILE_COST
     with monitor_of(job.run).working():
-        job.save_tasks(tasks)
+        job.save_tasks(job.group([piece for some in cuts for piece in some]))
 
 
 def summarise(job: Job, phase: int, task: Task) -> list[Summary]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from shardmill.etl.monitor import Monitor, monitor_of
 from shardmill.io.commit import Destination
@@ -14,6 +15,7 @@ from shardmill.io.sink.spill import SpillWriter, spill
 from shardmill.io.sink.tally import Tally
 
 Blocks = Iterator[tuple[str, Block]]
+Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,12 @@ class Sink:
         return monitor_of(self.destination.run)
 
 
-def count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks]) -> Tally:
+def count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks], _: Any) -> list[Tally]:
     tally = Tally()
     for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
         if sink.scratch:
             tally.split(split).runs += spill(block, sink.scratch)
-    return tally
+    return [tally]
 
 
 def write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
@@ -42,5 +44,6 @@ def write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shar
         yield shard
 
 
-def write_spilled(sink: Sink, writer: SpillWriter) -> list[Shard]:
-    return writer.write(partial(write, sink))
+def write_spilled(sink: Sink, item: SpillWriter | Tally) -> Iterable[Shard | Tally]:
+    """The tally only passes through, on its way to the commit."""
+    return [item] if isinstance(item, Tally) else item.write(partial(write, sink))

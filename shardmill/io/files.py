@@ -4,6 +4,7 @@ import glob as local_glob
 import os
 import posixpath
 import shutil
+import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -99,6 +100,11 @@ def delete_local(paths: Iterable[str]) -> None:
     """Freeing gigabytes takes seconds, mostly of waiting, which threads can share."""
     with ThreadPoolExecutor() as pool:
         list(pool.map(_LocalFiles().delete, paths))
+
+
+def discard_local(paths: list[str]) -> None:
+    """Delete scratch files without waiting for the disk. Any that remain go with their folder."""
+    threading.Thread(target=delete_local, args=[paths], name="delete scratch").start()
 
 
 def is_local(path: str) -> bool:

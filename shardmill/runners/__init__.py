@@ -1,6 +1,7 @@
 """Where a job runs. Importing this package imports neither Beam nor TensorFlow."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -59,14 +60,15 @@ def run_watched(
     append: str | None = None,
     beam_args: Sequence[str] = (),
 ) -> "Outcome":
-    from shardmill.etl.launch import launch
-    from shardmill.etl.spec_file import open_spec
-
     chosen = _choose(runner, workers, beam_args)
-    with open_spec(spec, variables) as opened:
-        if chosen.is_distributed:
-            chosen.check(opened)
-        return launch(opened, chosen, monitor, overwrite=overwrite, append=append)
+    with nullcontext() if chosen.is_distributed else chosen.warming_up():
+        from shardmill.etl.launch import launch
+        from shardmill.etl.spec_file import open_spec
+
+        with open_spec(spec, variables) as opened:
+            if chosen.is_distributed:
+                chosen.check(opened)
+            return launch(opened, chosen, monitor, overwrite=overwrite, append=append)
 
 
 def _choose(name: str, workers: int | None, beam_args: Sequence[str]) -> Any:

@@ -1,15 +1,22 @@
-"""Beam's portable runner, in this process. Its threads hand a large job's tasks to processes."""
+"""Beam's portable runner, in this process. A large job's tasks go to a pool of processes."""
 
 import logging
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import ShardmillError
-from shardmill.etl.job import Job
 from shardmill.etl.monitor import monitor_of
+from shardmill.etl.pool import Pool
 from shardmill.runners import startup
-from shardmill.runners.processes import worker_processes
+from shardmill.runners.processes import WorkerProcess
+
+if TYPE_CHECKING:
+    from shardmill.etl.job import Job
+    from shardmill.etl.launch import Build
 
 _PROCESS_BYTES = 64 << 20  # How much input it takes to repay a process's start.
 
@@ -22,22 +29,55 @@ class LocalRunner:
 
     def __init__(self, workers: int | None = None, beam_args: Sequence[str] = ()) -> None:
         self.workers = workers or _cores()
-        self._flags = [f"--direct_num_workers={self.workers}", "--no_pipeline_type_check"]
+        self._flags = ["--no_pipeline_type_check"]
+        self._processes: list[WorkerProcess] = []
         if beam_args:
             from shardmill.runners.flags import FlagParser
 
             self._flags += FlagParser().checked(beam_args)
 
-    def execute(self, job: Job, fingerprint: str, build: Callable[[Any], None]) -> bool:
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """One process starts before the job's size is known, to be ready when the plan is."""
+        try:
+            self._keep_processes(min(self.workers - 1, 1))
+            yield
+        finally:
+            self._keep_processes(0)
+
+    def execute(self, job: "Job", fingerprint: str, build: "Build") -> bool:
         # The launcher is a worker too. TensorFlow is too large to load into each process.
         others = 0 if job.plan.preprocessor else self.workers - 1
-        count, monitor = min(others, job.input_bytes // _PROCESS_BYTES), monitor_of(job.run)
-        with worker_processes(count, job.run, monitor) as delegate:
-            monitor.delegate = delegate if count else None
-            self._run(build)
+        self._keep_processes(min(others, job.input_bytes // _PROCESS_BYTES))
+        if self._processes:
+            self._run_in_pool(job, build)
+        else:
+            self._pipeline(build, self.workers).run().wait_until_finish()
         return True
 
-    def _run(self, build: Callable[[Any], None]) -> None:
+    def _keep_processes(self, count: int) -> None:
+        while len(self._processes) < count:
+            self._processes.append(WorkerProcess())
+        while len(self._processes) > count:
+            self._processes.pop().kill()
+
+    def _run_in_pool(self, job: "Job", build: "Build") -> None:
+        from shardmill.etl.passes import start_early
+
+        monitor = monitor_of(job.run)
+        calls = [partial(process.call, job.run) for process in self._processes]
+        monitor.pool = pool = Pool(self.workers, calls, monitor)
+        with ThreadPoolExecutor(1) as background, ExitStack() as stack:
+            stack.callback(self._keep_processes, 0)
+            stack.callback(pool.close)
+            stack.callback(monitor.stop)  # So that killing them does not count as a failure.
+            started = background.submit(start_early, job, build.inputs, pool)
+            pipeline = self._pipeline(build, threads=1)  # It only collects and merges results.
+            pool.join_in()  # Not before: Beam's import hides modules that a task might need.
+            started.result()
+            pipeline.run().wait_until_finish()
+
+    def _pipeline(self, build: "Build", threads: int) -> Any:
         startup.finish(needs_beam=True)
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
@@ -46,9 +86,10 @@ class LocalRunner:
         for name in ("common", "portability.fn_api_runner.fn_runner"):
             logging.getLogger(f"apache_beam.runners.{name}").addFilter(_is_worth_showing)
         # DirectRunner would first try to download the Prism binary.
-        pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(self._flags))
+        options = PipelineOptions([f"--direct_num_workers={threads}", *self._flags])
+        pipeline = beam.Pipeline(FnApiRunner(), options)
         build(pipeline | beam.Impulse())
-        pipeline.run().wait_until_finish()
+        return pipeline
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

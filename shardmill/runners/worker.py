@@ -23,7 +23,7 @@ class _Relay(Monitor):
         self._connection.send(("advance", (done, rows)))
 
 
-def serve(descriptor: int, run: str) -> None:
+def serve(descriptor: int) -> None:
     connection, tasks = Connection(descriptor), SimpleQueue[bytes]()
 
     def listen() -> None:
@@ -36,10 +36,12 @@ def serve(descriptor: int, run: str) -> None:
     logging.disable(logging.WARNING)  # The launcher says that kernels are being compiled.
     with startup.own_process():
         import_module("shardmill.etl.steps")
-    with _Relay(connection).watching(run), suppress(BrokenPipeError):
+    with suppress(BrokenPipeError):
         while True:
             try:
-                connection.send(("result", loads(tasks.get())()))
+                run, task = loads(tasks.get())
+                with _Relay(connection).watching(run):
+                    connection.send(("result", task()))
             except Exception as error:
                 error.add_note(f"In a worker process:\n{traceback.format_exc()}")
                 connection.send(("error", error))

@@ -73,7 +73,7 @@ def test_spill_is_deleted_as_shards_are_written(tmp_path, reference, small_buffe
     def note(progress):
         if progress.stage == "write":
             for thread in threading.enumerate():
-                if thread.name == "delete spill":
+                if thread.name == "delete scratch":
                     thread.join()
             spilled.append(sum(path.stat().st_size for path in tmp_path.rglob("*.run")))
 

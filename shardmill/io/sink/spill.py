@@ -6,7 +6,6 @@ are written, so the spill and the dataset are never both on disk whole.
 
 import os
 import pickle
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -57,9 +56,7 @@ class SpillWriter:
         shards = list(write(self.task, (b for share in self.shares for b in share.blocks(folder))))
         files.write_bytes(self.receipt, pickle.dumps(shards))
         spent = (share for share in self.shares if all(map(os.path.exists, share.receipts)))
-        paths = [run.path for share in spent for run in share.runs]
-        # Deleting can wait seconds for the disk. What it misses goes with the staging folder.
-        threading.Thread(target=files.delete_local, args=[paths], name="delete spill").start()
+        files.discard_local([run.path for share in spent for run in share.runs])
         return shards
 
 

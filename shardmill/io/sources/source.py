@@ -121,7 +121,9 @@ def _infer(reader: Format, inputs: list[Input], declared: Schema) -> tuple[Schem
     filled = [source for source in inputs if source.size]
     picks = np.linspace(0, len(filled) - 1, min(len(filled), reader.sampled_files))
     sample = [filled[round(pick)] for pick in picks]
-    with ThreadPoolExecutor(8) as pool:
+    # Threads hide latency. For a few local files, their buffers cost more than that saves.
+    is_near = len(sample) <= 16 and files.is_local(inputs[0].path)
+    with ThreadPoolExecutor(1 if is_near else 8) as pool:
         found = pool.map(lambda one: reader.schema(one, _SAMPLE_BYTES // len(sample)), sample)
         schemas = {_name(reader, one): schema for one, schema in zip(sample, found, strict=True)}
     seen = {name: None for schema in schemas.values() for name in schema}
