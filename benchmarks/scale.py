@@ -13,7 +13,7 @@ from benchmarks.tables import at_least, at_most, print_table
 GROWTH = 10
 TIME_GROWTH_LIMIT = 11
 TWO_WORKERS_CASES = ("keyed", "one-file")
-PAIRS = 5  # One worker and two take turns, and the medians count.
+PAIRS = 15  # One worker and two take turns, and the medians count. Single pairs are noisy.
 TWO_WORKERS_TARGET = 1.6
 HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
 

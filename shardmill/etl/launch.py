@@ -34,7 +34,7 @@ class Build:
     def __call__(self, start: Any) -> None:
         from shardmill.etl import pipeline  # The runner decides when Beam is imported.
 
-        pipeline.build(start, self.job, self.inputs, self.fingerprint)
+        pipeline.build(start, job=self.job, inputs=self.inputs, fingerprint=self.fingerprint)
 
 
 class Runner(Protocol):

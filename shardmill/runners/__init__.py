@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = ["run"]
 
-# Each class takes (workers, beam_args). Names ignore case, and may end in "Runner" as Beam's do.
+# Each class takes (workers, beam_args), and has `check` if it is distributed, else `warming_up`.
+# Names ignore case, and may end in "Runner" as Beam's do.
 _RUNNERS = {
     "local": ("local", "LocalRunner"),
     "direct": ("local", "LocalRunner"),

@@ -38,9 +38,9 @@ class LocalRunner:
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:
-        """One process starts before the job's size is known, to be ready when the plan is."""
+        """The command line starts one process unasked, to import while the launcher does."""
         try:
-            self._keep_processes(min(self.workers - 1, 1))
+            self._keep_processes(int(self.workers > 1 and startup.is_starting()))
             yield
         finally:
             self._keep_processes(0)
@@ -68,6 +68,7 @@ class LocalRunner:
         calls = [partial(process.call, job.run) for process in self._processes]
         monitor.pool = pool = Pool(self.workers, calls, monitor)
         with ThreadPoolExecutor(1) as background, ExitStack() as stack:
+            stack.callback(setattr, monitor, "pool", None)
             stack.callback(self._keep_processes, 0)
             stack.callback(pool.close)
             stack.callback(monitor.stop)  # So that killing them does not count as a failure.

@@ -37,9 +37,14 @@ def own_process() -> Iterator[None]:
         finish(needs_beam=False)
 
 
+def is_starting() -> bool:
+    """Never in a user's own process."""
+    return _starting.is_set()
+
+
 def finish(*, needs_beam: bool) -> None:
     """Does nothing in a user's own process."""
-    if _starting.is_set():
+    if is_starting():
         _starting.clear()
         if needs_beam:
             _import_beam_lightly()

@@ -2,7 +2,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -11,24 +13,26 @@ import psutil
 import pytest
 
 import shardmill
-from shardmill import DataError, ShardmillError
-from shardmill.etl import pipeline
+from shardmill import DataError, ShardmillError, SpecError
+from shardmill.etl import passes
 from shardmill.etl.monitor import Monitor
-from shardmill.runners import local, processes, run_watched
-from shardmill.runners.processes import worker_processes
+from shardmill.etl.pool import Pool
+from shardmill.runners import local, run_watched, startup
+from shardmill.runners.processes import WorkerProcess
+from tests.jobs import read_split
 
 
 @pytest.fixture
 def handed_over(monkeypatch, small_pieces):
     """Even a small job starts processes. Gives the steps that they were handed."""
-    steps, call = [], processes._Worker.call
+    steps, call = [], WorkerProcess.call
 
-    def noting(worker, task, monitor):
+    def noting(worker, run, task):
         steps.append(task.func.__name__)
-        return call(worker, task, monitor)
+        return call(worker, run, task)
 
     monkeypatch.setattr(local, "_PROCESS_BYTES", 1)
-    monkeypatch.setattr(processes._Worker, "call", noting)
+    monkeypatch.setattr(WorkerProcess, "call", noting)
     return steps
 
 
@@ -41,7 +45,7 @@ def test_processes_give_the_same_records_and_report_progress(flights, tmp_path, 
     seen = []
     outcome = run_watched(flights.copy_to(tmp_path), Monitor(seen.append), workers=3)
     flights.assert_written(tmp_path)
-    assert set(handed_over) == {"cut", "summarise", "count_and_spill", "write_spilled"}
+    assert set(handed_over) == {"cut", "summarise", "_visit", "write_spilled"}
     written = sum(outcome.manifest.rows.written.values())
     last = {progress.stage: progress for progress in seen}
     for stage in ("fit 1", "apply", "write"):
@@ -58,13 +62,14 @@ def test_processes_read_and_write_gcs(flights, gcs, handed_over):
 def test_large_statistics_are_not_copied_to_each_process(
     flights, tmp_path, handed_over, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "_COPIED_STATISTICS_BYTES", 100)
+    monkeypatch.setattr(passes, "_COPIED_STATISTICS_BYTES", 100)
     shardmill.run(flights.copy_to(tmp_path), workers=2)
     flights.assert_written(tmp_path)
     assert set(handed_over) == {"cut", "summarise"}
 
 
-def test_bad_data_in_a_process_is_named(tmp_path, handed_over):
+def test_bad_data_in_a_process_is_named(tmp_path, handed_over, monkeypatch):
+    monkeypatch.setattr(Pool, "join_in", lambda _: None)  # The launcher leaves it the one task.
     np.save(tmp_path / "a.npy", [1.0, np.nan])
     spec = {
         "source": {"files": f"{tmp_path}/a.npy"},
@@ -90,22 +95,64 @@ def test_a_killed_process_fails_the_run_and_leaves_nothing(flights, tmp_path, ha
     flights.assert_written(tmp_path)
 
 
+@pytest.mark.parametrize("features, stage", [({"y": "z_score(x)"}, "fit 1"), ({"y": "x"}, "apply")])
+def test_the_first_pass_runs_once_and_without_waiting_for_beam(
+    tmp_path, handed_over, monkeypatch, features, stage
+):
+    x = np.arange(40_000, dtype=np.float32)
+    np.save(tmp_path / "a.npy", x)
+    seen, has_finished = [], threading.Event()
+
+    def note(progress):
+        seen.append(progress)
+        if progress.stage == stage and 0 < progress.total == progress.done:
+            has_finished.set()
+
+    def slow_import(needs_beam):
+        assert has_finished.wait(120)
+
+    monkeypatch.setattr(startup, "finish", slow_import)
+    source, output = {"files": f"{tmp_path}/a.npy"}, {"path": tmp_path / "out"}
+    run_watched(
+        {"source": source, "features": features, "output": output}, Monitor(note), workers=2
+    )
+    rows = [progress.rows for progress in seen if progress.stage == stage]
+    assert rows == sorted(rows) and rows[-1] == len(x)
+    expected = (x - x.mean()) / x.std() if stage == "fit 1" else x
+    assert sorted(read_split(tmp_path / "out", "train").y) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("text", ["source: {files: a.npy}\noutput: {path: out}", "sauce: 1"])
+def test_the_early_process_is_stopped_if_it_is_not_needed(tmp_path, monkeypatch, text):
+    np.save(tmp_path / "a.npy", [1.0, 2.0])
+    Path(tmp_path, "spec.yaml").write_text(text)
+    started, alive = [], []
+    monkeypatch.setattr(startup, "is_starting", lambda: True)
+    monkeypatch.setattr(startup, "finish", lambda needs_beam: alive.extend(workers_of(os.getpid())))
+    monkeypatch.setattr(local, "WorkerProcess", lambda: started.append(1) or WorkerProcess())
+    with pytest.raises(SpecError) if "sauce" in text else nullcontext():
+        shardmill.run(tmp_path / "spec.yaml", workers=8)
+    assert (started, alive, workers_of(os.getpid())) == ([1], [], [])
+
+
 def test_a_process_loads_neither_beam_nor_tensorflow():
-    with worker_processes(1, "run", Monitor()) as delegate:
-        assert delegate(os.getpid) != os.getpid()
-        loaded = delegate(partial(eval, "set(__import__('sys').modules)"))
+    worker = WorkerProcess()
+    try:
+        assert worker.call("run", os.getpid) != os.getpid()
+        loaded = worker.call("run", partial(eval, "set(__import__('sys').modules)"))
+    finally:
+        worker.kill()
     assert "shardmill.etl.steps" in loaded and not loaded & {"apache_beam", "tensorflow"}
 
 
 # It has no `if __name__ == "__main__"`, and its worker is in the middle of a long task.
 SCRIPT = """
 import functools, time
-from shardmill.etl.monitor import Monitor
-from shardmill.runners.processes import worker_processes
-with worker_processes(1, "run", Monitor()) as delegate:
-    delegate(time.time)
-    print("started", flush=True)
-    delegate(functools.partial(time.sleep, 600))
+from shardmill.runners.processes import WorkerProcess
+worker = WorkerProcess()
+worker.call("run", time.time)
+print("started", flush=True)
+worker.call("run", functools.partial(time.sleep, 600))
 """
 
 
