@@ -1,6 +1,7 @@
 """How shardmill's time and memory grow when an input grows tenfold, and with a second worker."""
 
 import argparse
+import random
 import shutil
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from benchmarks.tables import at_least, at_most, print_table
 GROWTH = 10
 TIME_GROWTH_LIMIT = 11
 TWO_WORKERS_CASES = ("keyed", "one-file")
-PAIRS = 15  # One worker and two take turns, and the medians count. Single pairs are noisy.
+RUNS = 15  # Each of one worker and of two. The medians count.
 TWO_WORKERS_TARGET = 1.6
 HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
 
@@ -57,8 +58,11 @@ def measure_case(name: str, size: int) -> tuple[Measurement, Measurement, Measur
     with prepared(name, size) as spec:
         if name not in TWO_WORKERS_CASES:
             return small, run(spec, size), None
-        pairs = [(run(spec, size), run(spec, size, workers=2)) for _ in range(PAIRS)]
-        return small, median([one for one, _ in pairs]), median([two for _, two in pairs])
+        # In strict turns, a periodic flush of the disk can hit the same side every time.
+        costs: dict[int, list[Measurement]] = {1: [], 2: []}
+        for workers in random.Random(0).sample([1, 2] * RUNS, 2 * RUNS):
+            costs[workers].append(run(spec, size, workers))
+        return small, median(costs[1]), median(costs[2])
 
 
 @contextmanager

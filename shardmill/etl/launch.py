@@ -130,8 +130,9 @@ def _execute(
 
 
 def _cause(error: Exception, plan: Plan) -> BaseException:
-    if isinstance(error, RuntimeError) and isinstance(error.__context__, OSError):
-        return error.__context__  # Beam wraps what a step raises.
+    wrapped = error.__context__
+    if isinstance(error, RuntimeError) and isinstance(wrapped, OSError | KeyboardInterrupt):
+        return wrapped  # Beam wraps what a step raises, and a step may run in the main thread.
     return plan.preprocessor.explain(error) if plan.preprocessor else error
 
 

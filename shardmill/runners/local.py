@@ -97,7 +97,7 @@ def _is_worth_showing(record: logging.LogRecord) -> bool:
     """Beam logs an error's traceback before raising it again, and warns that in-memory workers
     are not parallel, which ours are."""
     error = record.exc_info[1] if record.exc_info else None
-    is_reported = isinstance(error, ShardmillError | OSError)
+    is_reported = isinstance(error, ShardmillError | OSError | KeyboardInterrupt)
     return not (is_reported or record.getMessage().startswith("If direct_num_workers"))
 
 

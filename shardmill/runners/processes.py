@@ -13,10 +13,11 @@ from typing import Any
 from shardmill.errors import ShardmillError
 from shardmill.etl.monitor import monitor_of
 
-# Ctrl-C reaches the whole process group, and is the launcher's to handle.
+# Ctrl-C or a scheduler's SIGTERM reaches the whole process group, and is the launcher's to handle.
 _MAIN = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
 _, descriptor, *sys.path = sys.argv
 from shardmill.runners.worker import serve
 serve(int(descriptor))

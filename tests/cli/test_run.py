@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -110,19 +111,22 @@ def test_a_bad_argument_exits_with_2(cli, arguments, cause):
     assert cause in cli("run", *arguments, code=2).stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_the_run_and_it_cleans_up(cli, stop):
+@pytest.mark.parametrize(
+    "stop, workers", [(signal.SIGTERM, 2), (signal.SIGINT, 2), (signal.SIGINT, 1)]
+)
+def test_a_signal_stops_the_run_and_it_cleans_up(cli, stop, workers):
     np.lib.format.open_memmap("raw-1.npy", "w+", np.float32, (50_000_000,))  # Sparse on disk.
     Path("job.yaml").write_text(SPEC)
     with subprocess.Popen(
-        [*COMMAND, "run", "job.yaml", "--json"],
+        [*COMMAND, "run", "job.yaml", "--json", f"--workers={workers}"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
+        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while process.poll() is None and not any(Path("out").rglob("_spill/*")):
             time.sleep(0.01)
-        process.send_signal(stop)
+        os.killpg(process.pid, stop)
         output, errors = process.communicate()
     assert process.returncode == json.loads(output)["exit_code"] == 128 + stop
     assert b"Traceback" not in errors
