@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from queue import SimpleQueue
+from queue import PriorityQueue
 from typing import Any
 
 from shardmill.etl.monitor import Monitor
 
 Call = Callable[[], Any]  # It and its result can be pickled, and are small beside its rows.
-Process = Callable[[Call], Any]
 
 
 class Pool:
@@ -17,18 +16,20 @@ class Pool:
     The workers are the processes and, from `join_in` on, threads of the launcher.
     """
 
-    def __init__(self, workers: int, processes: Sequence[Process], monitor: Monitor) -> None:
+    def __init__(
+        self, workers: int, processes: Sequence[Callable[[Call], Any]], monitor: Monitor
+    ) -> None:
         self.uses_processes = True  # If not, each is replaced by a thread.
-        self._monitor, self._threads = monitor, workers - len(processes)
+        self._workers, self._processes, self._monitor = workers, processes, monitor
         self._executor = ThreadPoolExecutor(workers, "worker")
         self._futures: dict[Hashable, Future[Any]] = {}
-        self._idle = SimpleQueue[Process | None]()
-        for process in processes:
-            self._idle.put(process)
+        self._idle = PriorityQueue[int]()  # Workers by number, so that processes go first.
+        for worker in range(len(processes)):
+            self._idle.put(worker)
 
     def join_in(self) -> None:
-        for _ in range(self._threads):
-            self._idle.put(None)
+        for worker in range(len(self._processes), self._workers):
+            self._idle.put(worker)
 
     def submit(self, key: Hashable, task: Call) -> Future[Any]:
         """Queue a task, unless that was done already."""
@@ -46,9 +47,10 @@ class Pool:
         self._executor.shutdown(wait=False, cancel_futures=True)
 
     def _run(self, task: Call) -> Any:
-        process = self._idle.get()
+        worker = self._idle.get()
         try:
             with self._monitor.working():
-                return process(task) if process and self.uses_processes else task()
+                is_process = self.uses_processes and worker < len(self._processes)
+                return self._processes[worker](task) if is_process else task()
         finally:
-            self._idle.put(process)
+            self._idle.put(worker)

@@ -10,11 +10,12 @@ import apache_beam as beam
 
 from shardmill.errors import ShardmillError, SpecError
 from shardmill.etl.job import Job
+from shardmill.etl.launch import Build
 from shardmill.etl.spec import Spec
 from shardmill.io import files
 from shardmill.io.sources.listing import list_inputs
 from shardmill.runners.flags import FlagParser
-from shardmill.runners.remote import Build, RemoteRunner, new_pipeline
+from shardmill.runners.remote import RemoteRunner, new_pipeline
 
 try:
     import dask

@@ -13,11 +13,12 @@ from apache_beam.runners.dataflow import dataflow_runner
 
 from shardmill.errors import ShardmillError, SpecError
 from shardmill.etl.job import Job
+from shardmill.etl.launch import Build
 from shardmill.etl.spec import Spec
 from shardmill.io import files
 from shardmill.runners.dataflow_service import Service
 from shardmill.runners.flags import FlagParser
-from shardmill.runners.remote import Build, RemoteRunner, new_pipeline
+from shardmill.runners.remote import RemoteRunner, new_pipeline
 from shardmill.runners.shipping import modules_wheel, package_wheel
 
 _log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +12,8 @@ from apache_beam.runners.runner import PipelineState, create_runner
 
 from shardmill.errors import DataError, ShardmillError, SpecError
 from shardmill.etl.job import Job
+from shardmill.etl.launch import Build
 from shardmill.etl.spec import Spec
-
-Build = Callable[[Any], None]
 
 _ERRORS = {error.__name__: error for error in (ShardmillError, SpecError, DataError)}
 _OUR_ERROR = re.compile(

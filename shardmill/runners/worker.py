@@ -35,7 +35,7 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=listen, daemon=True).start()
     logging.disable(logging.WARNING)  # The launcher says that kernels are being compiled.
     with startup.own_process():
-        import_module("shardmill.etl.steps")
+        import_module("shardmill.etl.passes")
     with suppress(BrokenPipeError):
         while True:
             try:

@@ -29,6 +29,13 @@ def test_a_long_task_holds_up_no_other():
     pool.close()
 
 
+def test_an_idle_process_goes_before_a_thread():
+    pool = Pool(4, [lambda task: "process"], Monitor())
+    pool.join_in()
+    assert {pool.take(number, lambda: "thread") for number in range(9)} == {"process"}
+    pool.close()
+
+
 def test_a_queued_task_runs_once_and_a_retried_one_again():
     pool, calls = threads(2), iter(range(9))
     pool.submit("task", calls.__next__)

@@ -16,7 +16,6 @@ import shardmill
 from shardmill import DataError, ShardmillError, SpecError
 from shardmill.etl import passes
 from shardmill.etl.monitor import Monitor
-from shardmill.etl.pool import Pool
 from shardmill.runners import local, run_watched, startup
 from shardmill.runners.processes import WorkerProcess
 from tests.jobs import read_split
@@ -68,8 +67,7 @@ def test_large_statistics_are_not_copied_to_each_process(
     assert set(handed_over) == {"cut", "summarise"}
 
 
-def test_bad_data_in_a_process_is_named(tmp_path, handed_over, monkeypatch):
-    monkeypatch.setattr(Pool, "join_in", lambda _: None)  # The launcher leaves it the one task.
+def test_bad_data_in_a_process_is_named(tmp_path, handed_over):
     np.save(tmp_path / "a.npy", [1.0, np.nan])
     spec = {
         "source": {"files": f"{tmp_path}/a.npy"},
