@@ -43,7 +43,7 @@ class Runner(Protocol):
     piece_bytes: int  # How much of the input one task reads, at least.
     workers: int  # Needed only if it is not distributed.
 
-    def execute(self, job: Job, fingerprint: str, build: Build) -> bool:
+    def execute(self, build: Build) -> bool:
         """Make a pipeline, call `build(start)` with a PCollection of one element, and run it.
 
         Returns whether the job has finished; False if it was left running. An error means that it
@@ -121,7 +121,7 @@ def _execute(
         job = Job(plan, sink, runner.piece_bytes, size, workers)
         try:
             with monitor.watching(job.run):
-                is_left_running = not runner.execute(job, identity, Build(job, inputs, identity))
+                is_left_running = not runner.execute(Build(job, inputs, identity))
         except Exception as error:
             is_left_running = getattr(error, "left_running", False)
             if is_left_running or not destination.is_committed():

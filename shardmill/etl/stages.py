@@ -44,14 +44,14 @@ class RunPass(beam.PTransform):
                 work.submit(pool, items)
             return enumerate(items)
 
-        def take(number: int, items: Iterable[Any]) -> Iterable[Any]:
-            item, monitor = next(iter(items)), monitor_of(run)
+        def take(number: int, item: Any) -> Iterable[Any]:
+            monitor = monitor_of(run)
             if monitor.pool:
                 return monitor.pool.take((name, number), partial(step, item))
             with monitor.working():
                 return step(item)
 
-        return ready | beam.FlatMap(submit) | beam.GroupByKey() | beam.FlatMapTuple(take)
+        return ready | Spread(submit) | beam.FlatMapTuple(take)
 
 
 class Gather(beam.PTransform):

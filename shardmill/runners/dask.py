@@ -13,7 +13,6 @@ from shardmill.etl.job import Job
 from shardmill.etl.launch import Build
 from shardmill.etl.spec import Spec
 from shardmill.io import files
-from shardmill.io.sources.listing import list_inputs
 from shardmill.runners.flags import FlagParser
 from shardmill.runners.remote import RemoteRunner, new_pipeline
 
@@ -50,13 +49,13 @@ class DaskRunner(RemoteRunner):
                 ("preprocessing_fn",),
             )
 
-    def _run(self, job: Job, fingerprint: str, build: Build) -> bool:
+    def _run(self, build: Build) -> bool:
         with ExitStack() as stack:
             # The disk shuffle would need a folder that all workers share.
             stack.enter_context(dask.config.set({"dataframe.shuffle.method": "tasks"}))
             client = self._connect(stack)
-            _check_workers(client, job)
-            partitions = self._options.npartitions or _partitions(client, job)
+            _check_workers(client, build.job)
+            partitions = self._options.npartitions or _partitions(client, build.job)
             address = client.scheduler.address
             _log.info("Running on %s in %d partitions", address, partitions)
             flags = [f"--dask_client_address={address}", "--dask_partition_size=1"]
@@ -94,9 +93,10 @@ class DaskRunner(RemoteRunner):
 
 
 def _partitions(client: Client, job: Job) -> int:
-    size = sum(one.size for one in list_inputs(job.plan.spec.source)[1])
     threads = max(1, sum(client.nthreads().values()))
-    return min(max(_PARTITIONS_PER_THREAD * threads, size // _PARTITION_BYTES), _MAX_PARTITIONS)
+    return min(
+        max(_PARTITIONS_PER_THREAD * threads, job.input_bytes // _PARTITION_BYTES), _MAX_PARTITIONS
+    )
 
 
 def _check_workers(client: Client, job: Job) -> None:

@@ -67,13 +67,13 @@ class DataflowRunner(RemoteRunner):
                 message = f"Dataflow's workers cannot reach the local path {path}; use gs://"
                 raise SpecError(message, at)
 
-    def _run(self, job: Job, fingerprint: str, build: Build) -> bool:
+    def _run(self, build: Build) -> bool:
         options = self._options
         if options.template_location:  # A Flex Template's launcher submits it, under its own name.
-            self._submit(job, self._flags, build)
+            self._submit(self._flags, build)
             _log.info("Wrote the job's description to %s", options.template_location)
             return False
-        name = job_name(options.job_name, job, fingerprint)
+        name = job_name(options.job_name, build.job, build.fingerprint)
         flags = [*self._flags, f"--job_name={name}"]
         service = Service(flags)
         with service.cancelling_on_interrupt(name):
@@ -81,7 +81,7 @@ class DataflowRunner(RemoteRunner):
                 _log.info("Reattaching to %s, which is running already", name)
             else:
                 try:
-                    job_id = self._submit(job, flags, build)
+                    job_id = self._submit(flags, build)
                 except Exception as error:
                     # Another launcher may have been quicker, or only the reply was lost.
                     if not (job_id := service.active_job(name)):
@@ -94,9 +94,9 @@ class DataflowRunner(RemoteRunner):
                 service.wait(job_id)
         return not options.detach
 
-    def _submit(self, job: Job, flags: list[str], build: Build) -> str:
+    def _submit(self, flags: list[str], build: Build) -> str:
         with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
-            wheels = [f"--extra_package={wheel}" for wheel in self._wheels(job, Path(folder))]
+            wheels = [f"--extra_package={wheel}" for wheel in self._wheels(build.job, Path(folder))]
             pipeline = new_pipeline(dataflow_runner.DataflowRunner(), [*flags, *wheels])
             build(pipeline | beam.Impulse())
             result = pipeline.run()

@@ -15,7 +15,6 @@ from shardmill.runners import startup
 from shardmill.runners.processes import WorkerProcess
 
 if TYPE_CHECKING:
-    from shardmill.etl.job import Job
     from shardmill.etl.launch import Build
 
 _PROCESS_BYTES = 64 << 20  # How much input it takes to repay a process's start.
@@ -45,12 +44,13 @@ class LocalRunner:
         finally:
             self._keep_processes(0)
 
-    def execute(self, job: "Job", fingerprint: str, build: "Build") -> bool:
+    def execute(self, build: "Build") -> bool:
+        job = build.job
         # The launcher is a worker too. TensorFlow is too large to load into each process.
         others = 0 if job.plan.preprocessor else self.workers - 1
         self._keep_processes(min(others, job.input_bytes // _PROCESS_BYTES))
         if self._processes:
-            self._run_in_pool(job, build)
+            self._run_in_pool(build)
         else:
             self._pipeline(build, self.workers).run().wait_until_finish()
         return True
@@ -61,10 +61,10 @@ class LocalRunner:
         while len(self._processes) > count:
             self._processes.pop().kill()
 
-    def _run_in_pool(self, job: "Job", build: "Build") -> None:
+    def _run_in_pool(self, build: "Build") -> None:
         from shardmill.etl.passes import start_early
 
-        monitor = monitor_of(job.run)
+        job, monitor = build.job, monitor_of(build.job.run)
         calls = [partial(process.call, job.run) for process in self._processes]
         monitor.pool = pool = Pool(self.workers, calls, monitor)
         with ThreadPoolExecutor(1) as background, ExitStack() as stack:

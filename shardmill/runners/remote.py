@@ -11,7 +11,6 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState, create_runner
 
 from shardmill.errors import DataError, ShardmillError, SpecError
-from shardmill.etl.job import Job
 from shardmill.etl.launch import Build
 from shardmill.etl.spec import Spec
 
@@ -28,16 +27,16 @@ class RemoteRunner(ABC):
     def check(self, spec: Spec) -> None:  # noqa: B027
         """Refuse a spec that cannot run here, before anything is read or written."""
 
-    def execute(self, job: Job, fingerprint: str, build: Build) -> bool:
+    def execute(self, build: Build) -> bool:
         try:
-            return self._run(job, fingerprint, build)
+            return self._run(build)
         except ShardmillError:
             raise
         except Exception as error:
             raise worker_error(str(error)) or error from None
 
     @abstractmethod
-    def _run(self, job: Job, fingerprint: str, build: Build) -> bool: ...
+    def _run(self, build: Build) -> bool: ...
 
 
 class BeamRunner(RemoteRunner):
@@ -48,7 +47,7 @@ class BeamRunner(RemoteRunner):
         if workers:
             raise SpecError(f"--workers does not apply to {name}; use that runner's own flag")
 
-    def _run(self, job: Job, fingerprint: str, build: Build) -> bool:
+    def _run(self, build: Build) -> bool:
         pipeline = new_pipeline(self._runner, self._flags)
         build(pipeline | beam.Impulse())
         result = pipeline.run()

@@ -144,7 +144,7 @@ class Repeating:
     piece_bytes = 2000
     workers = 1
 
-    def execute(self, job, fingerprint, build):
+    def execute(self, build):
         pipeline = beam.Pipeline(FnApiRunner(bundle_repeat=1))
         build(pipeline | beam.Impulse())
         pipeline.run().wait_until_finish()

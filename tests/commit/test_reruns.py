@@ -223,13 +223,13 @@ class Remote:
     is_distributed = True
     piece_bytes = 1 << 20
     loses_contact: bool
-    submitted: tuple = ()
+    submitted: object = None
 
-    def execute(self, job, fingerprint, build):
+    def execute(self, build):
         if self.submitted:
-            assert fingerprint == self.submitted[1]
-            return LocalRunner(1).execute(*self.submitted)
-        self.submitted = job, fingerprint, build
+            assert build.fingerprint == self.submitted.fingerprint
+            return LocalRunner(1).execute(self.submitted)
+        self.submitted = build
         if self.loses_contact:
             error = ShardmillError("lost contact")
             error.left_running = True
@@ -246,7 +246,7 @@ def test_a_second_launcher_sees_the_first_ones_job_through(raw, tmp_path, loses_
                 launch(spec, runner, Monitor())
         else:
             assert launch(spec, runner, Monitor()).manifest is None
-        job = runner.submitted[0]
+        job = runner.submitted.job
         _monitors.pop(job.run, None)  # Remote workers do not see the launcher's.
         assert strays(tmp_path / "out") == [f"_staging/{job.run}/_job"]
         assert launch(spec, runner, Monitor()).manifest.runs == [job.run]
