@@ -1,5 +1,18 @@
 """The `shardmill` command."""
 
-from shardmill.cli.app import main
+import sys
+from contextlib import ExitStack
 
 __all__ = ["main"]
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        # Before Typer is imported, or the worker would not be ready for the first task.
+        if sys.argv[1:2] == ["run"]:
+            from shardmill.runners.processes import keeping_spare
+
+            stack.enter_context(keeping_spare())
+        from shardmill.cli.app import app
+
+        app(prog_name="shardmill")

@@ -38,10 +38,6 @@ _SourceOptions = Annotated[
 _Rows = Annotated[int, Option(metavar="N", min=0, help="How many rows to show.")]
 
 
-def main() -> None:
-    app(prog_name="shardmill")
-
-
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"shardmill {shardmill.__version__}")

@@ -1,4 +1,4 @@
-"""`shardmill run`. It imports little at first, so that a worker process can start early."""
+"""`shardmill run`. It imports little at first, so that a spare worker can be stopped early."""
 
 import json
 import sys

@@ -1,11 +1,11 @@
 """Where a job runs. Importing this package imports neither Beam nor TensorFlow."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import SpecError, did_you_mean
+from shardmill.runners.processes import stop_spare
 
 if TYPE_CHECKING:
     from shardmill.etl.launch import Outcome
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["run"]
 
-# Each class takes (workers, beam_args), and has `check` if it is distributed, else `warming_up`.
+# Each class takes (workers, beam_args), and has `check` if it is distributed.
 # Names ignore case, and may end in "Runner" as Beam's do.
 _RUNNERS = {
     "local": ("local", "LocalRunner"),
@@ -62,14 +62,15 @@ def run_watched(
     beam_args: Sequence[str] = (),
 ) -> "Outcome":
     chosen = _choose(runner, workers, beam_args)
-    with nullcontext() if chosen.is_distributed else chosen.warming_up():
-        from shardmill.etl.launch import launch
-        from shardmill.etl.spec_file import open_spec
+    if chosen.is_distributed or chosen.workers == 1:
+        stop_spare()
+    from shardmill.etl.launch import launch
+    from shardmill.etl.spec_file import open_spec
 
-        with open_spec(spec, variables) as opened:
-            if chosen.is_distributed:
-                chosen.check(opened)
-            return launch(opened, chosen, monitor, overwrite=overwrite, append=append)
+    with open_spec(spec, variables) as opened:
+        if chosen.is_distributed:
+            chosen.check(opened)
+        return launch(opened, chosen, monitor, overwrite=overwrite, append=append)
 
 
 def _choose(name: str, workers: int | None, beam_args: Sequence[str]) -> Any:

@@ -1,10 +1,9 @@
 """Beam's portable runner, in this process. A large job's tasks go to a pool of processes."""
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from shardmill.errors import ShardmillError
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.pool import Pool
 from shardmill.runners import startup
-from shardmill.runners.processes import WorkerProcess
+from shardmill.runners.processes import cores, stop_spare, take_process
 
 if TYPE_CHECKING:
     from shardmill.etl.launch import Build
@@ -27,49 +26,36 @@ class LocalRunner:
     piece_bytes = 32 << 20
 
     def __init__(self, workers: int | None = None, beam_args: Sequence[str] = ()) -> None:
-        self.workers = workers or _cores()
+        self.workers = workers or cores()
         self._flags = ["--no_pipeline_type_check"]
-        self._processes: list[WorkerProcess] = []
         if beam_args:
             from shardmill.runners.flags import FlagParser
 
             self._flags += FlagParser().checked(beam_args)
 
-    @contextmanager
-    def warming_up(self) -> Iterator[None]:
-        """The command line starts one process unasked, to import while the launcher does."""
-        try:
-            self._keep_processes(int(self.workers > 1 and startup.is_starting()))
-            yield
-        finally:
-            self._keep_processes(0)
-
     def execute(self, build: "Build") -> bool:
         job = build.job
         # The launcher is a worker too. TensorFlow is too large to load into each process.
         others = 0 if job.plan.preprocessor else self.workers - 1
-        self._keep_processes(min(others, job.input_bytes // _PROCESS_BYTES))
-        if self._processes:
-            self._run_in_pool(build)
+        if processes := min(others, job.input_bytes // _PROCESS_BYTES):
+            self._run_in_pool(build, processes)
         else:
+            stop_spare()
             self._pipeline(build, self.workers).run().wait_until_finish()
         return True
 
-    def _keep_processes(self, count: int) -> None:
-        while len(self._processes) < count:
-            self._processes.append(WorkerProcess())
-        while len(self._processes) > count:
-            self._processes.pop().kill()
-
-    def _run_in_pool(self, build: "Build") -> None:
+    def _run_in_pool(self, build: "Build", processes: int) -> None:
         from shardmill.etl.passes import start_early
 
         job, monitor = build.job, monitor_of(build.job.run)
-        calls = [partial(process.call, job.run) for process in self._processes]
-        monitor.pool = pool = Pool(self.workers, calls, monitor)
         with ThreadPoolExecutor(1) as background, ExitStack() as stack:
             stack.callback(setattr, monitor, "pool", None)
-            stack.callback(self._keep_processes, 0)
+            calls = []
+            for _ in range(processes):
+                process = take_process()
+                stack.callback(process.kill)
+                calls.append(partial(process.call, job.run))
+            monitor.pool = pool = Pool(self.workers, calls, monitor)
             stack.callback(pool.close)
             stack.callback(monitor.stop)  # So that killing them does not count as a failure.
             started = background.submit(start_early, job, build.inputs, pool)
@@ -99,7 +85,3 @@ def _is_worth_showing(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     is_reported = isinstance(error, ShardmillError | OSError | KeyboardInterrupt)
     return not (is_reported or record.getMessage().startswith("If direct_num_workers"))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -6,7 +6,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from multiprocessing import Pipe
 from typing import Any
 
@@ -32,7 +33,6 @@ class WorkerProcess:
                 [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), *sys.path],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
 
     def call(self, run: str, task: Callable[[], Any]) -> Any:
@@ -57,3 +57,30 @@ class WorkerProcess:
             raise ShardmillError(
                 f"a worker process {how}; if memory ran out, run it again with fewer --workers"
             ) from None
+
+
+_spare: list[WorkerProcess] = []
+
+
+@contextmanager
+def keeping_spare() -> Iterator[None]:
+    """Start a process before it is known to be needed, to import while the launcher does."""
+    try:
+        if cores() > 1:
+            _spare.append(WorkerProcess())
+        yield
+    finally:
+        stop_spare()
+
+
+def take_process() -> WorkerProcess:
+    return _spare.pop() if _spare else WorkerProcess()
+
+
+def stop_spare() -> None:
+    while _spare:
+        _spare.pop().kill()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import logging
+import os
 import platform
 import sys
 import threading
@@ -29,6 +30,8 @@ def own_process() -> Iterator[None]:
     if platform.libc_ver()[0] == "glibc":
         for option, value in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, value)
+    # BLAS would start a thread for each core, and they spin on those that workers need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _starting.set()
     gc.disable()
     try:
@@ -37,14 +40,9 @@ def own_process() -> Iterator[None]:
         finish(needs_beam=False)
 
 
-def is_starting() -> bool:
-    """Never in a user's own process."""
-    return _starting.is_set()
-
-
 def finish(*, needs_beam: bool) -> None:
     """Does nothing in a user's own process."""
-    if is_starting():
+    if _starting.is_set():
         _starting.clear()
         if needs_beam:
             _import_beam_lightly()

@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 import shardmill
-from shardmill import DataError, ShardmillError, SpecError
-from shardmill.etl import passes
+from shardmill import DataError, ShardmillError, cli, runners
+from shardmill.etl import passes, spec_file
 from shardmill.etl.monitor import Monitor
-from shardmill.runners import local, run_watched, startup
+from shardmill.runners import local, processes, run_watched, startup
 from shardmill.runners.processes import WorkerProcess
 from tests.jobs import read_split
 
@@ -120,17 +120,58 @@ def test_the_first_pass_runs_once_and_without_waiting_for_beam(
     assert sorted(read_split(tmp_path / "out", "train").y) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("text", ["source: {files: a.npy}\noutput: {path: out}", "sauce: 1"])
-def test_the_early_process_is_stopped_if_it_is_not_needed(tmp_path, monkeypatch, text):
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs `shardmill run` on a small job. Gives the exit code, and the worker processes that
+    there were when the runner was chosen, when the spec was read, and when Beam was needed."""
     np.save(tmp_path / "a.npy", [1.0, 2.0])
-    Path(tmp_path, "spec.yaml").write_text(text)
-    started, alive = [], []
-    monkeypatch.setattr(startup, "is_starting", lambda: True)
-    monkeypatch.setattr(startup, "finish", lambda needs_beam: alive.extend(workers_of(os.getpid())))
-    monkeypatch.setattr(local, "WorkerProcess", lambda: started.append(1) or WorkerProcess())
-    with pytest.raises(SpecError) if "sauce" in text else nullcontext():
-        shardmill.run(tmp_path / "spec.yaml", workers=8)
-    assert (started, alive, workers_of(os.getpid())) == ([1], [], [])
+    spec, alive = tmp_path / "spec.yaml", []
+
+    def noting(function):
+        def call(*arguments, **options):
+            alive.append([worker.pid for worker in workers_of(os.getpid())])
+            return function(*arguments, **options)
+
+        return call
+
+    def run(*flags, text="source: {files: a.npy}\noutput: {path: out}"):
+        spec.write_text(text)
+        monkeypatch.setattr(sys, "argv", ["shardmill", "run", str(spec), *flags])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        assert workers_of(os.getpid()) == []
+        return ended.value.code, alive
+
+    monkeypatch.setattr(processes, "cores", lambda: 2)
+    monkeypatch.setattr(startup, "own_process", nullcontext)
+    for module, name in ((runners, "_choose"), (spec_file, "open_spec"), (startup, "finish")):
+        monkeypatch.setattr(module, name, noting(getattr(module, name)))
+    return run
+
+
+def test_a_large_job_uses_the_spare_process(command, handed_over):
+    code, (early, *later) = command("--workers=2")
+    assert (code, len(early), later) == (0, 1, [early, early])
+    assert "cut" in handed_over
+
+
+@pytest.mark.parametrize(
+    "flags, code, counts",
+    [
+        (["--workers=8"], 0, [1, 1, 0]),
+        (["--workers=1"], 0, [1, 0, 0]),
+        (["--workers=0"], 2, []),
+        (["--runner=FnApiRunner"], 0, [1, 0]),
+    ],
+)
+def test_the_spare_process_is_stopped_once_it_is_not_needed(command, flags, code, counts):
+    ended, alive = command(*flags)
+    assert (ended, list(map(len, alive))) == (code, counts)
+
+
+def test_a_bad_spec_stops_the_spare_process(command):
+    code, alive = command("--workers=2", text="sauce: 1")
+    assert (code, list(map(len, alive))) == (2, [1, 1])
 
 
 def test_a_process_loads_neither_beam_nor_tensorflow():
