@@ -13,6 +13,7 @@ from typing import Any
 import apache_beam as beam
 
 from shardmill.etl import passes, steps
+from shardmill.etl.by_file import ByFile
 from shardmill.etl.job import Job
 from shardmill.etl.sink import WriteShards
 from shardmill.etl.stages import Gather, RunPass, Spread
@@ -52,12 +53,14 @@ class _Fit(beam.PTransform):
         self._job, self._phase = job, phase
 
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        job, phase = self._job, self._phase
+        job, phase, coder = self._job, self._phase, ByFile(self._job.sink.scratch)
         return (
             ready
             | RunPass(job.run, passes.fitting(job, phase))
-            | "CombinePerKey" >> beam.CombinePerKey(MergeSummaries())
-            | "Save" >> Gather(partial(steps.save_statistics, job, phase))
+            | "CombinePerKey" >> beam.CombinePerKey(MergeSummaries(coder))
+            | "Encode" >> beam.Map(coder.encode)
+            | "Save"
+            >> Gather(lambda parts: steps.save_statistics(job, phase, map(coder.decode, parts)))
         )
 
 

@@ -44,7 +44,8 @@ def summarise(job: Job, phase: int, task: Task) -> list[Summary]:
             yield program.summarise(rows, positions, tables)
 
     with naming_rows(job.plan, task):
-        return list(keyed_summaries(program.analyzers_at(positions), summaries()))
+        analyzers = program.analyzers_at(positions)
+        return list(keyed_summaries(analyzers, summaries(), whole=job.workers is not None))
 
 
 def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:

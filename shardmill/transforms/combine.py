@@ -11,6 +11,12 @@ from shardmill.transforms.table import Table
 class MergeSummaries(beam.CombineFn):
     """Drives any analyzer. Its output is the statistics of one bucket of keys."""
 
+    def __init__(self, coder: beam.coders.Coder | None = None) -> None:
+        self._coder = coder
+
+    def get_accumulator_coder(self) -> beam.coders.Coder:
+        return self._coder or super().get_accumulator_coder()
+
     def create_accumulator(self) -> Accumulator | None:
         return None
 

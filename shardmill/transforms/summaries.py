@@ -10,16 +10,24 @@ Summary = tuple[tuple[int, int], tuple[Analyzer, Table]]  # Keyed by analyzer an
 
 
 def keyed_summaries(
-    analyzers: Mapping[int, Analyzer], batches: Iterable[Mapping[int, Table]]
+    analyzers: Mapping[int, Analyzer],
+    batches: Iterable[Mapping[int, Table]],
+    *,
+    whole: bool = False,
 ) -> Iterator[Summary]:
-    """Merge the summaries of some batches, and key them for `CombinePerKey(MergeSummaries())`."""
+    """Merge the summaries of some batches, and key them for `CombinePerKey(MergeSummaries())`.
+
+    They stay `whole` where one thread will merge them all. Every task of a run must agree on that.
+    """
     accumulators = {number: Accumulator(analyzer) for number, analyzer in analyzers.items()}
     for summaries in batches:
         for number, summary in summaries.items():
             accumulators[number].add(summary)
     for number, accumulator in accumulators.items():
-        for bucket, part in by_bucket(accumulator.total()) if accumulator.summaries else ():
-            yield (number, bucket), (accumulator.analyzer, part)
+        if accumulator.summaries:
+            total = accumulator.total()
+            for bucket, part in [(0, total)] if whole else by_bucket(total):
+                yield (number, bucket), (accumulator.analyzer, part)
 
 
 def finish(analyzers: Mapping[int, Analyzer], buckets: Iterable[Any]) -> dict[int, Table]:

@@ -10,6 +10,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardmill
+from shardmill.etl import by_file
 from shardmill.etl.launch import launch
 from shardmill.etl.monitor import Monitor
 from shardmill.etl.spec_file import open_spec
@@ -152,7 +153,10 @@ class Repeating:
 
 
 @pytest.mark.parametrize("is_distributed", [False, True])
-def test_bundles_that_run_twice_change_no_record_and_no_count(tmp_path, is_distributed):
+def test_bundles_that_run_twice_change_no_record_and_no_count(
+    tmp_path, monkeypatch, is_distributed
+):
+    monkeypatch.setattr(by_file, "_INLINE_BYTES", 0)
     write_day(tmp_path, 1)
     with open(tmp_path / "day-1.csv", "a") as stream:
         stream.write("1,2\n")
