@@ -100,7 +100,7 @@ def write_tfrecords(
 ) -> None:
     """Write seeded shards of tf.Examples, one batch at a time."""
     # Imported here so that the peers, which share this module's constants, do not pay for numba.
-    from shardmill.io.example_encoder import encode_records
+    from shardmill.io.formats.tfrecord.encoder import encode_records
 
     suffix = ".tfrecord.gz" if compressed else ".tfrecord"
     for path, rng, span in _shards(raw, rows, shards, suffix):

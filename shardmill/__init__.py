@@ -9,12 +9,12 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "DataError": "errors",
-    "ShardmillError": "errors",
-    "SpecError": "errors",
-    "Spec": "etl.spec",
+    "DataError": "core.errors",
+    "ShardmillError": "core.errors",
+    "SpecError": "core.errors",
+    "Spec": "spec.whole",
     "run": "runners",
-    "drop_partitions": "io.commit",
+    "drop_partitions": "io.dataset.commit",
     "ReadSource": "etl.ptransforms",
     "SplitRows": "etl.ptransforms",
     "FitAndApply": "etl.ptransforms",

@@ -9,7 +9,7 @@ import shardmill
 
 ROOT = Path(shardmill.__file__).parent
 LAYERS = [
-    "errors", "spec_section", "schema", "columns", "rows", "kernels", "io", "transforms",
+    "core", "spec", "transforms", "io",
     "serving", "training", "tft", "etl", "runners", "report", "cli", "__main__",
 ]  # fmt: skip
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.io.manifest import Manifest
+from shardmill.io.dataset.manifest import Manifest
 from tests.jobs import read_split
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"

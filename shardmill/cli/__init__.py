@@ -10,7 +10,7 @@ def main() -> None:
     with ExitStack() as stack:
         # Before Typer is imported, or the worker would not be ready for the first task.
         if sys.argv[1:2] == ["run"]:
-            from shardmill.runners.processes import keeping_spare
+            from shardmill.runners.local.processes import keeping_spare
 
             stack.enter_context(keeping_spare())
         from shardmill.cli.app import app

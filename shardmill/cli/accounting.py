@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from shardmill.io.manifest import Accounting, Partition
+from shardmill.io.dataset.manifest import Accounting, Partition
 from shardmill.report.text import percent, shorten, table
 
 _MOST_FLAWS = 20

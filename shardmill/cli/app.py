@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import shardmill
 from shardmill.cli.failures import reporting_failures
-from shardmill.errors import ShardmillError, SpecError
+from shardmill.core.errors import ShardmillError, SpecError
 from shardmill.report.text import printable
 
 app = typer.Typer(
@@ -104,7 +104,7 @@ def run(
 
     Any other flag after SPEC goes to the runner and to Beam.
     """
-    from shardmill.runners.startup import own_process
+    from shardmill.runners.local.startup import own_process
 
     with reporting_failures(as_json), own_process() if runner == "local" else nullcontext():
         from shardmill.cli.run import run_spec
@@ -192,7 +192,7 @@ def drop(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
-    from shardmill.etl.spec_schema import json_schema
+    from shardmill.spec.json_schema import json_schema
 
     print(json.dumps(json_schema(), indent=1))
 

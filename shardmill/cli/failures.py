@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from shardmill.errors import ShardmillError
+from shardmill.core.errors import ShardmillError
 from shardmill.report.text import printable
 
 

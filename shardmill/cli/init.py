@@ -15,11 +15,12 @@ from typing import Any
 
 from shardmill.cli.suggest import Suggestion, feature_name, is_group_id, suggest, suggest_label
 from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, sample_files
-from shardmill.errors import DataError, SpecError, did_you_mean
-from shardmill.etl.variables import column_reference
-from shardmill.io import files
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.core.rows import TRAIN
+from shardmill.io.storage import files
 from shardmill.report.text import counted, printable
-from shardmill.rows import TRAIN
+from shardmill.spec.variables import column_reference
 
 _LABELS = ("label", "target", "class")
 _SPLITS = {TRAIN: "train(ing)?", "val": "val(id|idation)?|dev|eval", "test": "test"}
@@ -33,7 +34,7 @@ def write_spec(
     globs = {argument: as_glob(argument) for argument in arguments}
     stem = _stem(arguments)
     target = target or next(name for name in _file_names(stem) if not os.path.lexists(name))
-    path = files.resolve(target, ".")
+    path = locations.resolve(target, ".")
     if files.exists(path):
         raise SpecError(f"{target} exists; remove it, or choose another name with -o")
     by_split = _by_split(list(globs.values()))
@@ -74,7 +75,7 @@ def write_spec(
 
 def _stem(arguments: list[str]) -> str:
     """What the files' names share, or else the name of their folder."""
-    paths = [files.resolve(argument, ".").rstrip("/") for argument in arguments]
+    paths = [locations.resolve(argument, ".").rstrip("/") for argument in arguments]
     shared = posixpath.commonprefix(paths)
     if len(set(paths)) > 1:
         shared = re.sub(r"[^\W_]+$", "", shared)  # The start of the word that they differ in.
@@ -107,14 +108,14 @@ def _portable(pattern: str, folder: str, survey: Survey) -> list[str]:
         parts = (posixpath.split(file.path) for one in survey.sample.inputs for file in one.files)
         patterns = sorted(
             {
-                files.join(
+                locations.join(
                     glob.escape(parent), f"*{glob.escape(suffix)}" if suffix else glob.escape(name)
                 )
                 for parent, name in parts
                 for suffix in [posixpath.splitext(name)[1]]
             }
         )
-    if files.is_local(pattern) and files.is_local(folder):
+    if locations.is_local(pattern) and locations.is_local(folder):
         relative = (posixpath.relpath(one, home) for one in patterns)
         patterns = [
             whole if near.startswith(("../../", "~")) else near

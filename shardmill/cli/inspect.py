@@ -6,17 +6,18 @@ from typing import Any
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.preview import first_rows
 from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, sample_files
-from shardmill.errors import DataError
-from shardmill.io import files
-from shardmill.io.manifest import MANIFEST, Manifest
+from shardmill.core import locations
+from shardmill.core.errors import DataError
+from shardmill.io.dataset.manifest import MANIFEST, Manifest
+from shardmill.io.storage import files
 from shardmill.report.profile import MAX_DISTINCT, MAX_TOKEN_BYTES, Profile
 from shardmill.report.sample import Sample, open_dataset
 from shardmill.report.text import counted, percent, printable, shorten, size, table, value_text
 
 
 def inspect_path(path: str, options: dict[str, Any], rows: int, reads_all: bool) -> None:
-    budget, folder = math.inf if reads_all else SURVEY_BYTES, files.resolve(path, ".")
-    if not options and files.exists(files.join(folder, MANIFEST)):
+    budget, folder = math.inf if reads_all else SURVEY_BYTES, locations.resolve(path, ".")
+    if not options and files.exists(locations.join(folder, MANIFEST)):
         manifest = Manifest.read(folder)
         _describe_dataset(path, manifest)
         if not any(manifest.rows.written.values()):

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 
 from shardmill.cli.accounting import row_accounting
 from shardmill.cli.preview import first_rows
+from shardmill.core.rows import TRAIN, Rows
 from shardmill.etl.job import Task
 from shardmill.etl.plan import Plan, make_plan
 from shardmill.etl.reading import naming_rows, read_pieces
 from shardmill.etl.spec_file import open_spec
-from shardmill.io.bad_records import BadRecord, fail
-from shardmill.io.manifest import Accounting
-from shardmill.io.sink.tally import Tally
-from shardmill.io.sources.format import Piece
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.io.dataset.manifest import Accounting
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.formats.bad_records import BadRecord, fail
+from shardmill.io.formats.format import Piece
 from shardmill.report.sample import Sample
 from shardmill.report.text import counted, printable, shorten, size, table
-from shardmill.rows import TRAIN, Rows
-from shardmill.transforms.analyzers.base import Accumulator
-from shardmill.transforms.fitted import Fitted
-from shardmill.transforms.table import Table
+from shardmill.transforms.expressions.analyzer import Accumulator
+from shardmill.transforms.expressions.table import Table
 
 _SAMPLE_BYTES = 32 << 20
 _LISTED = 12

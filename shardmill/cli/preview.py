@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from shardmill.columns import Column
+from shardmill.core.columns import Column
 from shardmill.report.text import shorten, table, value_text
 
 _SHOWN_VALUES = 3  # Of a tensor or list.

@@ -6,13 +6,13 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from shardmill.cli.progress import ProgressLines
+from shardmill.core import locations
 from shardmill.etl.monitor import Monitor
-from shardmill.io import files
 from shardmill.report.text import counted, duration, printable, size
 from shardmill.runners import run_watched
 
 if TYPE_CHECKING:
-    from shardmill.io.manifest import Manifest
+    from shardmill.io.dataset.manifest import Manifest
 
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
@@ -26,12 +26,12 @@ def run_spec(spec: str, as_json: bool, **options: Any) -> None:
     manifest = outcome.manifest and _this_run(outcome.manifest, options["append"])
     status = "submitted" if not manifest else "unchanged" if outcome.unchanged else "written"
     if as_json:
-        from shardmill.io.manifest import MANIFEST
+        from shardmill.io.dataset.manifest import MANIFEST
 
         result = {
             "status": status,
             "path": outcome.path,
-            "manifest": files.join(outcome.path, MANIFEST),
+            "manifest": locations.join(outcome.path, MANIFEST),
             "rows": manifest and manifest.rows.model_dump(),
             "seconds": monitor.seconds,
         }
@@ -55,7 +55,7 @@ def _summarise(manifest: "Manifest", path: str, unchanged: bool, seconds: float)
     if found := flaws(manifest.partitions.values()):
         print(found)
     if manifest.rows.rejected:
-        print(f"Rejected records are in {printable(files.join(path, 'quarantine'))}")
+        print(f"Rejected records are in {printable(locations.join(path, 'quarantine'))}")
     if unchanged:
         print(f"Unchanged: {printable(path)} already holds this spec's output for these inputs")
         return

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from dataclasses import dataclass, replace
 
+from shardmill.core.schema import FLOATS
 from shardmill.report.profile import Profile
 from shardmill.report.text import counted, percent, value_text
-from shardmill.schema import FLOATS
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index|idx)$)|[a-z]I[dD]$")
 _ENOUGH_ROWS = 20  # Fewer say nothing about whether values repeat.

@@ -4,16 +4,16 @@ import glob
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.etl.spec import validate
-from shardmill.io import files
-from shardmill.io.bad_records import BadRecord
+from shardmill.core import locations
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.io.formats.bad_records import BadRecord
 from shardmill.io.sources.source import Source
-from shardmill.io.sources.spec import SourceSpec
 from shardmill.report.profile import Profile
 from shardmill.report.sample import Sample
 from shardmill.report.text import counted
+from shardmill.spec.source import SourceSpec
+from shardmill.spec.whole import validate
 
 SURVEY_BYTES = 128 << 20
 
@@ -49,10 +49,10 @@ class Survey:
 
 def as_glob(argument: str) -> str:
     """An absolute glob. The name of something that exists is not a pattern."""
-    path = files.resolve(argument, ".")
-    if files.is_local(path) and glob.glob(glob.escape(path)):
+    path = locations.resolve(argument, ".")
+    if locations.is_local(path) and glob.glob(glob.escape(path)):
         return glob.escape(path)
-    return files.resolve_glob(argument, files.resolve(".", "."))
+    return locations.resolve_glob(argument, locations.resolve(".", "."))
 
 
 def source_options(pairs: dict[str, str]) -> dict[str, Any]:

@@ -1,20 +1,20 @@
 """`shardmill verify`."""
 
-from shardmill.errors import DataError
-from shardmill.io import files
-from shardmill.io.manifest import Manifest
-from shardmill.io.verify import Problem, find_problems, listed_shards
+from shardmill.core import locations
+from shardmill.core.errors import DataError
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.dataset.verify import Problem, find_problems, listed_shards
 from shardmill.report.text import counted, printable, size, table
-from shardmill.transforms.fitted import Fitted
 
 
 def verify_dataset(dataset: str) -> None:
-    folder = files.resolve(dataset, ".")
+    folder = locations.resolve(dataset, ".")
     manifest = Manifest.read(folder)
     problems = find_problems(folder, manifest)
     if manifest.fitted and not any(one.path in manifest.fitted_files for one in problems):
         try:
-            Fitted.load(files.join(folder, manifest.fitted))
+            Fitted.load(locations.join(folder, manifest.fitted))
         except DataError as error:
             problems.append(Problem("damaged", manifest.fitted, str(error)))
     if problems:

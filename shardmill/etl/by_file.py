@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.io import files
+from shardmill.io.storage import files
 
 _INLINE_BYTES = 8 << 20
 

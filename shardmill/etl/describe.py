@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import shardmill
-from shardmill.errors import ShardmillError
+from shardmill.core.errors import ShardmillError
 from shardmill.etl.writing import Sink
-from shardmill.io.files import File
-from shardmill.io.manifest import (
+from shardmill.io.dataset.manifest import (
     BASE_PARTITION,
     Accounting,
     Manifest,
@@ -15,8 +14,9 @@ from shardmill.io.manifest import (
     Shard,
     SplitFiles,
 )
-from shardmill.io.sink.shards import layout_of
-from shardmill.io.sink.tally import Tally
+from shardmill.io.dataset.shards import layout_of
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.storage.files import File
 
 
 def describe(

@@ -5,13 +5,13 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from shardmill.errors import SpecError
+from shardmill.core import locations
+from shardmill.core.errors import SpecError
 from shardmill.etl.plan import Plan, make_plan
-from shardmill.etl.spec import Spec
-from shardmill.io import files
-from shardmill.io.commit.rules import Intent, check_recipe, recipe_of
-from shardmill.io.manifest import Manifest
-from shardmill.io.sources.format import Input
+from shardmill.io.dataset.commit.rules import Intent, check_recipe, recipe_of
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.formats.format import Input
+from shardmill.spec.whole import Spec
 
 _MAX_NAME = 200
 
@@ -33,7 +33,7 @@ def plan_run(
         check_recipe(spec.output.path, stored, intent)
         intent = replace(intent, reused_fit=stored.fitted)
         source = spec.source.expecting(stored.columns)
-        fitted = stored.fitted and files.join(spec.output.path, stored.fitted)
+        fitted = stored.fitted and locations.join(spec.output.path, stored.fitted)
         spec = spec.model_copy(update={"source": source, "fitted": fitted})
     plan, inputs = make_plan(spec)
     return plan, inputs, replace(intent, columns=_columns(plan), program=_program(plan))

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from shardmill.core import locations
 from shardmill.etl.plan import Plan
 from shardmill.etl.writing import Sink
-from shardmill.io import files
-from shardmill.io.sources.format import Piece
-from shardmill.transforms.fitted import Fitted
-from shardmill.transforms.table import Table
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.io.formats.format import Piece
+from shardmill.io.storage import files
+from shardmill.transforms.expressions.table import Table
 
 _FILE_COST = 64 << 10  # What opening a file is worth, in bytes read.
 
@@ -51,7 +52,7 @@ class Job:
 
     @property
     def fitted_folder(self) -> str:
-        return files.join(self.sink.destination.staging, self.sink.destination.fitted)
+        return locations.join(self.sink.destination.staging, self.sink.destination.fitted)
 
     def group(self, pieces: list[Piece]) -> list[Task]:
         """At least one task, even if there are no pieces."""
@@ -77,10 +78,10 @@ class Job:
 
     def save_tasks(self, tasks: list[Task]) -> None:
         content = pickle.dumps(tasks)
-        files.write_bytes(files.join(self.sink.destination.staging, "_tasks"), content)
+        files.write_bytes(locations.join(self.sink.destination.staging, "_tasks"), content)
 
     def load_tasks(self) -> list[Task]:
-        content = files.read_bytes(files.join(self.sink.destination.staging, "_tasks"))
+        content = files.read_bytes(locations.join(self.sink.destination.staging, "_tasks"))
         return pickle.loads(content)
 
     def save_phase(self, phase: int, tables: dict[int, Table]) -> None:
@@ -98,7 +99,7 @@ class Job:
         return _load(self.plan.earlier_fit, self.run)
 
     def _phase_folder(self, phase: int) -> str:
-        return files.join(self.sink.destination.staging, f"_phase-{phase}")
+        return locations.join(self.sink.destination.staging, f"_phase-{phase}")
 
 
 @lru_cache(maxsize=4)

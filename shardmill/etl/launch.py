@@ -6,19 +6,19 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shardmill.errors import ShardmillError
+from shardmill.core import locations
+from shardmill.core.errors import ShardmillError
 from shardmill.etl.identity import check_partition_name, fingerprint, plan_run
 from shardmill.etl.job import Job, forget_statistics
 from shardmill.etl.monitor import Monitor
 from shardmill.etl.plan import Plan
-from shardmill.etl.spec import Spec
 from shardmill.etl.writing import Sink
-from shardmill.io import files
-from shardmill.io.commit.destination import Destination, new_run
-from shardmill.io.commit.staging import Staging
-from shardmill.io.commit.store import stored_manifest
-from shardmill.io.manifest import Manifest
-from shardmill.io.sources.format import Input
+from shardmill.io.dataset.commit.destination import Destination, new_run
+from shardmill.io.dataset.commit.staging import Staging
+from shardmill.io.dataset.commit.store import stored_manifest
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.formats.format import Input
+from shardmill.spec.whole import Spec
 
 _ONE_LEVEL_BYTES = 8 << 30
 
@@ -112,8 +112,8 @@ def _execute(
         stack.callback(forget_statistics)
         scratch = None
         if not runner.is_distributed:
-            scratch = files.join(destination.staging, "_spill")
-            if not files.is_local(scratch):
+            scratch = locations.join(destination.staging, "_spill")
+            if not locations.is_local(scratch):
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-"))
         size = sum(one.size for one in inputs)
         sink = Sink(plan.spec.output, destination, scratch, 1 if size < _ONE_LEVEL_BYTES else 2)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from shardmill.errors import ShardmillError
+from shardmill.core.errors import ShardmillError
 
 if TYPE_CHECKING:
     from shardmill.etl.pool import Pool

@@ -11,7 +11,7 @@ from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.pool import Pool
 from shardmill.etl.writing import Visit, count_and_spill
-from shardmill.io.sources.format import Input
+from shardmill.io.formats.format import Input
 
 _CUT_GROUPS = 1024
 _COPIED_STATISTICS_BYTES = 64 << 20  # Larger ones are worth sharing, which only threads can.

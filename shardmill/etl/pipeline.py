@@ -12,15 +12,15 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardmill.core import locations
 from shardmill.etl import passes, steps
 from shardmill.etl.by_file import ByFile
+from shardmill.etl.combine import MergeSummaries
 from shardmill.etl.job import Job
 from shardmill.etl.sink import WriteShards
 from shardmill.etl.stages import Gather, RunPass, Spread
 from shardmill.etl.writing import Visit
-from shardmill.io import files
-from shardmill.io.sources.format import Input
-from shardmill.transforms.combine import MergeSummaries
+from shardmill.io.formats.format import Input
 
 
 def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: str) -> None:
@@ -77,7 +77,7 @@ class _FitPreprocessor(beam.PTransform):
             | Spread(partial(passes.begin, job, "analyze", len(job.plan.phases)))
             | "Read train" >> beam.FlatMap(partial(steps.train_batches, job))
         )
-        scratch = files.join(job.sink.scratch or job.sink.destination.staging, "_tft")
+        scratch = locations.join(job.sink.scratch or job.sink.destination.staging, "_tft")
         saved = job.plan.preprocessor.fit(train, job.fitted_folder, scratch) | beam.Map(
             lambda _: None
         )

@@ -3,19 +3,21 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 
-from shardmill.columns import Column
-from shardmill.errors import DataError, SpecError, did_you_mean
-from shardmill.etl.spec import Spec
-from shardmill.io.sources.format import Input
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.core.rows import TRAIN, Rows
+from shardmill.core.schema import Schema
+from shardmill.etl.lookup_files import read_lines
+from shardmill.io.dataset.fitted import Fitted, fitted_folder
+from shardmill.io.formats.format import Input
 from shardmill.io.sources.source import Source
-from shardmill.rows import TRAIN, Rows
-from shardmill.schema import Schema
-from shardmill.spec_section import check_split_name
+from shardmill.spec.section import check_split_name
+from shardmill.spec.whole import Spec
 from shardmill.transforms.compiler import check_labels, compile_program
-from shardmill.transforms.fitted import Fitted, fitted_folder
 from shardmill.transforms.program import Program
 
 _log = logging.getLogger(__name__)
@@ -75,7 +77,9 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
             raise SpecError(str(error), ("fitted",)) from None
         spec = _with_earlier_fit(spec, earlier)
     source, inputs = Source.open(spec.source)
-    program = compile_program(spec, source.schema, derived=source.derived, folder=spec.folder)
+    program = compile_program(
+        spec, source.schema, derived=source.derived, read_lines=partial(read_lines, spec.folder)
+    )
     phases = program.phases(earlier.tables_for(program) if earlier else ())
     names = spec.split.names if spec.split else _given_splits(spec, inputs)
     seen = (program.graph[position].sees for phase in phases for position in phase)

@@ -15,32 +15,33 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import DataError, SpecError
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.kernels.xxh64 import scramble
+from shardmill.core.rows import TRAIN, Rows
+from shardmill.core.schema import ROW_ID, SPLIT, ColumnType, Schema
+from shardmill.etl.combine import MergeSummaries
 from shardmill.etl.describe import describe
+from shardmill.etl.lookup_files import read_lines
 from shardmill.etl.sink import Visit, WriteShards
-from shardmill.etl.spec import validate
 from shardmill.etl.stages import Spread
 from shardmill.etl.writing import Sink
-from shardmill.io import files
-from shardmill.io.commit.destination import Destination, new_run
-from shardmill.io.manifest import Shard
-from shardmill.io.sink.spec import OutputSpec
-from shardmill.io.sink.tally import Tally
-from shardmill.io.sources.format import Piece
+from shardmill.io.dataset.commit.destination import Destination, new_run
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.formats.format import Piece
 from shardmill.io.sources.source import Source, row_ids
-from shardmill.io.sources.spec import SourceSpec
-from shardmill.kernels.xxh64 import scramble
-from shardmill.rows import TRAIN, Rows
-from shardmill.schema import ROW_ID, SPLIT, ColumnType, Schema
-from shardmill.spec_section import check_split_name
-from shardmill.transforms.canonical import hash_rows
-from shardmill.transforms.combine import MergeSummaries
+from shardmill.spec.output import OutputSpec
+from shardmill.spec.rows import RowsSpec
+from shardmill.spec.section import check_split_name
+from shardmill.spec.source import SourceSpec
+from shardmill.spec.whole import validate
+from shardmill.transforms.analyzers.summaries import finish, keyed_summaries
 from shardmill.transforms.compiler import check_labels, compile_program
-from shardmill.transforms.fitted import Fitted
-from shardmill.transforms.graph import Tables
+from shardmill.transforms.expressions.canonical import hash_rows
+from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.program import Program
-from shardmill.transforms.spec import RowsSpec
-from shardmill.transforms.summaries import finish, keyed_summaries
 
 _PIECE_BYTES = 64 << 20
 _BATCH_BYTES = 4 << 20
@@ -160,7 +161,7 @@ class WriteDataset(beam.PTransform):
         **output: Any,
     ) -> None:
         super().__init__()
-        path = files.resolve(os.fspath(path), os.getcwd())
+        path = locations.resolve(os.fspath(path), os.getcwd())
         destination = Destination(path, new_run(), overwrite)
         destination.check()
         self._sink = Sink(
@@ -193,7 +194,9 @@ def _compile(spec: RowsSpec, schema: pa.Schema) -> Program:
     fields = [field for field in schema if field.name not in (ROW_ID, SPLIT)]
     types = {field.name: ColumnType.of(field.type) for field in fields}
     derived = [field.name for field in fields if _DERIVED in (field.metadata or {})]
-    return compile_program(spec, types, derived=derived, folder=os.getcwd())
+    return compile_program(
+        spec, types, derived=derived, read_lines=partial(read_lines, os.getcwd())
+    )
 
 
 def _rows(batch: pa.RecordBatch, schema: Schema | None = None) -> Rows:
@@ -240,7 +243,7 @@ def _check(tally: Tally) -> Tally:
 def _commit(written: tuple[Tally, list[Shard]], sink: Sink, fitted: Fitted | None) -> str:
     destination = sink.destination
     if fitted:
-        fitted.save(files.join(destination.staging, destination.fitted))
+        fitted.save(locations.join(destination.staging, destination.fitted))
     manifest = describe(
         sink,
         *written,

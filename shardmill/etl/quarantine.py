@@ -5,11 +5,12 @@ import json
 from contextlib import ExitStack
 from typing import BinaryIO
 
-from shardmill.errors import DataError
-from shardmill.io import files
-from shardmill.io.bad_records import BadRecord
-from shardmill.io.commit import Destination
-from shardmill.io.sink.tally import Tally
+from shardmill.core import locations
+from shardmill.core.errors import DataError
+from shardmill.io.dataset.commit import Destination
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.formats.bad_records import BadRecord
+from shardmill.io.storage import files
 
 
 class Quarantine(ExitStack):
@@ -24,7 +25,9 @@ class Quarantine(ExitStack):
     def add(self, record: BadRecord) -> None:
         tally = self._tally
         if not self._stream:
-            self._stream = self.enter_context(files.create(files.join(self._staging, self._name)))
+            self._stream = self.enter_context(
+                files.create(locations.join(self._staging, self._name))
+            )
             tally.quarantine.append(self._name)
             tally.first_rejected = str(record)
         entry = vars(record) | {"content": base64.b64encode(record.content).decode()}

@@ -9,17 +9,17 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns import Column, to_batch
+from shardmill.core.columns import Column, to_batch
+from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.plan import Plan
 from shardmill.etl.quarantine import Quarantine
-from shardmill.io import files
-from shardmill.io.bad_records import BadRecord, Reject, fail
-from shardmill.io.sink.tally import Tally
-from shardmill.io.sources.format import Chunk, Input, Piece
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.formats.bad_records import BadRecord, Reject, fail
+from shardmill.io.formats.format import Chunk, Input, Piece
 from shardmill.io.sources.source import place_of, row_ids
-from shardmill.rows import TRAIN, RowError, Rows
+from shardmill.io.storage import files
 
 _BATCH_BYTES, _COLUMN_BYTES, _WIDE_BATCH_BYTES = 1 << 20, 16 << 10, 32 << 20  # At least.
 

@@ -10,12 +10,12 @@ import apache_beam as beam
 from shardmill.etl.passes import Pass
 from shardmill.etl.stages import Gather, RunPass
 from shardmill.etl.writing import Blocks, Sink, Visit, count_and_spill, write, write_spilled
-from shardmill.io.manifest import Shard
-from shardmill.io.sink.blocks import Block, sort_buffers
-from shardmill.io.sink.runs import sort_on_disk
-from shardmill.io.sink.shards import ShardTask, plan_shards
-from shardmill.io.sink.spill import plan_writers
-from shardmill.io.sink.tally import Tally
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.dataset.shards import ShardTask, plan_shards
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.exchange.blocks import Block, sort_buffers
+from shardmill.io.exchange.runs import sort_on_disk
+from shardmill.io.exchange.spill import plan_writers
 
 FAN_OUT = 64  # The most parts that a block is cut into in one level of a distributed shuffle.
 _LOCAL_WRITERS = 256  # At most, for each split.

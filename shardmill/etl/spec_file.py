@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from shardmill.errors import SpecError
-from shardmill.etl.spec import Spec, validate
-from shardmill.etl.spec_yaml import YamlSpec
-from shardmill.etl.variables import fill
-from shardmill.io import files
+from shardmill.core import locations
+from shardmill.core.errors import SpecError
+from shardmill.io.storage import files
+from shardmill.spec.variables import fill
+from shardmill.spec.whole import Spec, validate
+from shardmill.spec.yaml_file import YamlSpec
 
 SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -26,7 +27,7 @@ def open_spec(given: SpecLike, variables: Mapping[str, str] | None = None) -> It
             content = fill(given, variables or {})
         else:
             name = os.fspath(given)
-            path = files.resolve(name, os.getcwd())
+            path = locations.resolve(name, os.getcwd())
             folder, content = os.path.dirname(path), document.read(_read(path))
         spec = validate(Spec, content)
         yield spec.relative_to(folder)

@@ -6,22 +6,23 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from shardmill.errors import DataError
+from shardmill.core import locations
+from shardmill.core.errors import DataError
+from shardmill.core.rows import TRAIN, Rows
 from shardmill.etl.describe import describe
 from shardmill.etl.job import Job, Task
 from shardmill.etl.monitor import monitor_of
 from shardmill.etl.quarantine import check_share
 from shardmill.etl.reading import naming_rows, read_task, release_task
 from shardmill.etl.writing import Blocks
-from shardmill.io import files
-from shardmill.io.files import File
-from shardmill.io.manifest import Shard
-from shardmill.io.packing import feature_of
-from shardmill.io.sink.tally import Tally
-from shardmill.io.sources.format import Input, Piece
-from shardmill.rows import TRAIN, Rows
-from shardmill.transforms.fitted import STATE, Fitted
-from shardmill.transforms.summaries import Summary, finish, keyed_summaries
+from shardmill.io.dataset.fitted import STATE, Fitted
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.formats.format import Input, Piece
+from shardmill.io.formats.tfrecord.packing import feature_of
+from shardmill.io.storage import files
+from shardmill.io.storage.files import File
+from shardmill.transforms.analyzers.summaries import Summary, finish, keyed_summaries
 
 
 def cut(job: Job, inputs: list[tuple[Input, int]]) -> list[list[Piece]]:
@@ -145,10 +146,10 @@ def _save_fit(job: Job, optional: set[str]) -> None:
     if plan.earlier_fit:
         optional = optional | job.earlier().optional
     if plan.earlier_fit and plan.preprocessor:
-        for file in files.glob(files.resolve_glob("**", plan.earlier_fit)):
+        for file in files.glob(locations.resolve_glob("**", plan.earlier_fit)):
             relative = file.path.removeprefix(plan.earlier_fit).lstrip("/")
             if relative != STATE:
                 files.write_bytes(
-                    files.join(job.fitted_folder, relative), files.read_bytes(file.path)
+                    locations.join(job.fitted_folder, relative), files.read_bytes(file.path)
                 )
     Fitted(plan.program, tables, plan.expressions, frozenset(optional)).save(job.fitted_folder)

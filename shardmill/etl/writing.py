@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from shardmill.etl.monitor import Monitor, monitor_of
-from shardmill.io.commit import Destination
-from shardmill.io.manifest import Shard
-from shardmill.io.sink.blocks import Block, sort_buffers
-from shardmill.io.sink.shards import ShardTask, write_shards
-from shardmill.io.sink.spec import OutputSpec
-from shardmill.io.sink.spill import SpillWriter, spill
-from shardmill.io.sink.tally import Tally
+from shardmill.io.dataset.commit import Destination
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.dataset.shards import ShardTask, write_shards
+from shardmill.io.dataset.tally import Tally
+from shardmill.io.exchange.blocks import Block, sort_buffers
+from shardmill.io.exchange.spill import SpillWriter, spill
+from shardmill.spec.output import OutputSpec
 
 Blocks = Iterator[tuple[str, Block]]
 Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]

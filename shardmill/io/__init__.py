@@ -1,1 +1,4 @@
-"""Sources, the TFRecord and tf.Example codecs, shards and the manifest."""
+"""Everything that touches files. Each package imports only those before it:
+
+storage, formats, exchange, dataset, sources.
+"""

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.io import files
-from shardmill.io.manifest import Manifest
+from shardmill.core import locations
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.io.dataset.manifest import Manifest
 from shardmill.report.profile import Profile, present_values, sorted_numbers
 from shardmill.report.sample import Sample, open_dataset
 from shardmill.report.text import value_text
-from shardmill.transforms.fitted import Fitted
 
 _PEEK_BYTES = 32 << 20
 _PEEKED_VALUES = 512  # Of each column of a batch.
@@ -97,7 +97,7 @@ def gather_facts(folder: str) -> Facts:
     features = _profile(folder, manifest) if any(manifest.rows.written.values()) else []
     if not manifest.fitted:
         return Facts(manifest, features, [])
-    fitted = Fitted.load(files.join(folder, manifest.fitted))
+    fitted = Fitted.load(locations.join(folder, manifest.fitted))
     if not fitted.expressions.get("preprocessing_fn"):
         _add_fit(features, fitted, manifest)
     return Facts(manifest, features, _largest_keys(fitted))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.io.manifest import Manifest
+from shardmill.core.rows import TRAIN
+from shardmill.io.dataset.manifest import Manifest
 from shardmill.report.facts import Facts, FeatureFacts
 from shardmill.report.profile import Profile
 from shardmill.report.text import counted, percent
-from shardmill.rows import TRAIN
 
 _KINDS = (
     "Empty split", "Lopsided split", "Absent class", "Not finite", "Constant feature", "Drift",

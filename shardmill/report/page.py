@@ -3,9 +3,10 @@
 import posixpath
 from importlib.resources import files as package_files
 
-from shardmill.io import files
-from shardmill.io.manifest import Accounting
-from shardmill.io.verify import listed_shards
+from shardmill.core import locations
+from shardmill.io.dataset.manifest import Accounting
+from shardmill.io.dataset.verify import listed_shards
+from shardmill.io.storage import files
 from shardmill.report.charts import bar, bar_row, colour, histogram, value_bars
 from shardmill.report.facts import Facts, FeatureFacts, LargestKeys, gather_facts
 from shardmill.report.findings import Finding, find_warnings
@@ -23,12 +24,12 @@ _HEAD = Html(
 
 def write_report(dataset: str, target: str | None = None) -> tuple[str, list[Finding]]:
     """Returns where the page is, and its warnings."""
-    folder = files.resolve(dataset, ".").rstrip("/")
+    folder = locations.resolve(dataset, ".").rstrip("/")
     facts = gather_facts(folder)
     warnings = find_warnings(facts)
-    target = target or files.join(dataset, "report.html")
+    target = target or locations.join(dataset, "report.html")
     page = _page(posixpath.basename(folder), facts, warnings)
-    files.write_bytes(files.resolve(target, "."), f"<!doctype html>\n{page}\n".encode())
+    files.write_bytes(locations.resolve(target, "."), f"<!doctype html>\n{page}\n".encode())
     return target, warnings
 
 

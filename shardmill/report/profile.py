@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.columns import Column
-from shardmill.schema import FLOATS, ColumnType
+from shardmill.core.columns import Column
+from shardmill.core.schema import FLOATS, ColumnType
 
 MAX_DISTINCT = 1024
 MAX_TOKEN_BYTES = 256  # Longer strings are documents or images, and are not counted.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TypeVar
 
-from shardmill.io import files
-from shardmill.io.bad_records import Reject, fail
-from shardmill.io.manifest import MANIFEST
-from shardmill.io.sources.format import Chunk, Input, Piece
+from shardmill.core import locations
+from shardmill.core.rows import TRAIN
+from shardmill.io.dataset.manifest import MANIFEST
+from shardmill.io.formats.bad_records import Reject, fail
+from shardmill.io.formats.format import Chunk, Input, Piece
 from shardmill.io.sources.source import Source
-from shardmill.io.sources.spec import SourceSpec
-from shardmill.rows import TRAIN
+from shardmill.spec.source import SourceSpec
 
 _Batch = TypeVar("_Batch")
 
@@ -59,7 +59,7 @@ class Sample:
 
 def open_dataset(folder: str) -> tuple[Source, list[Input]]:
     """A dataset that has at least one shard, as a source."""
-    manifest = glob.escape(files.join(folder, MANIFEST))
+    manifest = glob.escape(locations.join(folder, MANIFEST))
     return Source.open(SourceSpec.model_validate({"files": manifest, "format": "dataset"}))
 
 

@@ -4,24 +4,24 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import SpecError, did_you_mean
-from shardmill.runners.processes import stop_spare
+from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.runners.local.processes import stop_spare
 
 if TYPE_CHECKING:
     from shardmill.etl.launch import Outcome
     from shardmill.etl.monitor import Monitor
     from shardmill.etl.spec_file import SpecLike
-    from shardmill.io.manifest import Manifest
+    from shardmill.io.dataset.manifest import Manifest
 
 __all__ = ["run"]
 
 # Each class takes (workers, beam_args), and has `check` if it is distributed.
 # Names ignore case, and may end in "Runner" as Beam's do.
 _RUNNERS = {
-    "local": ("local", "LocalRunner"),
-    "direct": ("local", "LocalRunner"),
+    "local": ("local.runner", "LocalRunner"),
+    "direct": ("local.runner", "LocalRunner"),
     "dask": ("dask", "DaskRunner"),
-    "dataflow": ("dataflow", "DataflowRunner"),
+    "dataflow": ("dataflow.runner", "DataflowRunner"),
 }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from shardmill.errors import SpecError
+from shardmill.core.errors import SpecError
 
 __all__ = ["ShardmillOperator"]
 

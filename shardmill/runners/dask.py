@@ -8,13 +8,14 @@ from importlib.metadata import version
 
 import apache_beam as beam
 
-from shardmill.errors import ShardmillError, SpecError
+from shardmill.core import locations
+from shardmill.core.errors import ShardmillError, SpecError
 from shardmill.etl.job import Job
 from shardmill.etl.launch import Build
-from shardmill.etl.spec import Spec
-from shardmill.io import files
+from shardmill.io.storage import files
 from shardmill.runners.flags import FlagParser
 from shardmill.runners.remote import RemoteRunner, new_pipeline
+from shardmill.spec.whole import Spec
 
 try:
     import dask
@@ -106,8 +107,8 @@ def _check_workers(client: Client, job: Job) -> None:
         if theirs != ours:
             found = f"has {theirs}" if isinstance(theirs, str) else "lacks it"
             raise ShardmillError(f"every worker needs shardmill {ours}, but {worker} {found}")
-    if files.is_local(dataset):
-        files.write_bytes(marker := files.join(job.sink.destination.staging, "_shared"), b"")
+    if locations.is_local(dataset):
+        files.write_bytes(marker := locations.join(job.sink.destination.staging, "_shared"), b"")
         for worker, sees in client.run(os.path.exists, marker).items():
             if not sees:
                 raise SpecError(f"{worker} does not see {dataset}; use a shared disk or gs://")

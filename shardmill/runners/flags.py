@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NoReturn
 
-from shardmill.errors import SpecError, did_you_mean
+from shardmill.core.errors import SpecError, did_you_mean
 
 # Never passed on, but a flag that nobody knows is most often one of these, misspelt.
 _RUN_FLAGS = ("--append", "--overwrite", "--workers")

@@ -10,13 +10,13 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState, create_runner
 
-from shardmill.errors import DataError, ShardmillError, SpecError
+from shardmill.core.errors import DataError, ShardmillError, SpecError
 from shardmill.etl.launch import Build
-from shardmill.etl.spec import Spec
+from shardmill.spec.whole import Spec
 
 _ERRORS = {error.__name__: error for error in (ShardmillError, SpecError, DataError)}
 _OUR_ERROR = re.compile(
-    rf"shardmill\.errors\.({'|'.join(_ERRORS)}): (.*?)(?: \[while running .*)?$", re.MULTILINE
+    rf"shardmill\.core\.errors\.({'|'.join(_ERRORS)}): (.*?)(?: \[while running .*)?$", re.MULTILINE
 )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.columns import Column, splits_of, to_batch
-from shardmill.errors import DataError, SpecError
-from shardmill.io.sources.unify import conform
-from shardmill.schema import FLOATS, ColumnType, Schema
+from shardmill.core.columns import Column, splits_of, to_batch
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.schema import FLOATS, ColumnType, Schema
+from shardmill.io.formats.unify import conform
 
 _ARROW = pa.Array | pa.ChunkedArray
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from shardmill.io.raw_tensors import decode_numbers
-from shardmill.schema import FLOATS, ColumnType, Schema
+from shardmill.core.schema import FLOATS, ColumnType, Schema
+from shardmill.serving.raw_tensors import decode_numbers
 from shardmill.serving.tensors import Tensors, dtype_of
 
 

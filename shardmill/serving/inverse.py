@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.columns import Column
-from shardmill.errors import DataError, SpecError, did_you_mean
-from shardmill.rows import RowError
-from shardmill.schema import FLOATS, ColumnType
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.core.rows import RowError
+from shardmill.core.schema import FLOATS, ColumnType
 from shardmill.serving.arrays import read_batch, read_column, write_column
 from shardmill.serving.served import Served, in_row
-from shardmill.transforms.alignment import align, all_of, as_float, as_key, rows_with
 from shardmill.transforms.analyzers.grouping import find_keys, locate, per_value
-from shardmill.transforms.graph import Graph, Node
-from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.alignment import align, all_of, as_float, as_key, rows_with
+from shardmill.transforms.expressions.graph import Graph, Node
+from shardmill.transforms.expressions.literals import literal_column
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.operations.arithmetic import arithmetic
-from shardmill.transforms.operations.literals import literal_column
 from shardmill.transforms.operations.scaling import coefficients
 from shardmill.transforms.operations.shapes import reshape
-from shardmill.transforms.table import Table
 
 Step = tuple[Node, int]  # An operation, and which of its inputs to solve for.
 

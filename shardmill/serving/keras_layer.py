@@ -9,10 +9,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from shardmill.io.dataset.fitted import Fitted
 from shardmill.serving.arrays import by_name
 from shardmill.serving.served import Served
 from shardmill.serving.tensors import Tensors, TensorTransform
-from shardmill.transforms.fitted import Fitted
 
 
 @keras.saving.register_keras_serializable("shardmill")

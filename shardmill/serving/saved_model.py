@@ -7,8 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardmill.errors import SpecError
-from shardmill.io import files
+from shardmill.core import locations
+from shardmill.core.errors import SpecError
+from shardmill.io.storage import files
 from shardmill.serving.examples import parse, stored_dtype
 from shardmill.serving.tensors import Tensors, TensorTransform, dtype_of
 from shardmill.serving.tft_schema import schema_text
@@ -17,20 +18,20 @@ _GRAPH, _TFT_COPY, _SPLITS = "saved_model.pb", "transform_fn", "_row_splits"
 
 
 def export(transform: TensorTransform, folder: str) -> None:
-    is_ours = files.exists(files.join(folder, _TFT_COPY, _GRAPH))
-    if files.exists(files.join(folder, _GRAPH)) != is_ours:
+    is_ours = files.exists(locations.join(folder, _TFT_COPY, _GRAPH))
+    if files.exists(locations.join(folder, _GRAPH)) != is_ours:
         raise SpecError(f"{folder} holds a SavedModel that is not such an export; choose another")
     module, signatures = _module(transform)
     with tempfile.TemporaryDirectory() as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, draft, signatures, options)
         for name, text in _schemas(transform, module).items():
-            files.write_bytes(files.join(folder, name, "schema.pbtxt"), text.encode())
+            files.write_bytes(locations.join(folder, name, "schema.pbtxt"), text.encode())
         # Servers take a folder for finished once it has a graph, so that goes last.
         paths = [path for path in Path(draft).rglob("*") if path.is_file()]
         for path in sorted(paths, key=lambda path: path.name == _GRAPH):
-            for root in (files.join(folder, _TFT_COPY), folder):
-                target = files.join(root, path.relative_to(draft).as_posix())
+            for root in (locations.join(folder, _TFT_COPY), folder):
+                target = locations.join(root, path.relative_to(draft).as_posix())
                 with path.open("rb") as source, files.create(target) as copy:
                     shutil.copyfileobj(source, copy)
 

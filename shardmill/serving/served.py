@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardmill.columns import Column
-from shardmill.errors import DataError, SpecError
-from shardmill.io.manifest import Manifest
-from shardmill.rows import RowError
-from shardmill.schema import IS_TRAIN, Schema
-from shardmill.transforms.alignment import filled
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.fitted import Fitted, fitted_folder
-from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.rows import RowError
+from shardmill.core.schema import IS_TRAIN, Schema
+from shardmill.io.dataset.fitted import Fitted, fitted_folder
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.transforms.expressions.alignment import filled
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from itertools import count
 
 import pyarrow as pa
 
-from shardmill.columns import Column
-from shardmill.transforms.fitted import Fitted
+from shardmill.core.columns import Column
+from shardmill.io.dataset.fitted import Fitted
 
 
 def statistics(fitted: Fitted) -> dict[str, pa.Table]:

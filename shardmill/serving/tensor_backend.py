@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill.columns import Column, Texts
+from shardmill.core.columns import Column, Texts
 from shardmill.serving.tensor_index import TensorIndex
-from shardmill.transforms.backend import Array, Backend
-from shardmill.transforms.table import Table
+from shardmill.transforms.expressions.backend import Array, Backend
+from shardmill.transforms.expressions.table import Table
 
 _MATH = {
     "abs": tf.abs, "floor": tf.floor, "isnan": tf.math.is_nan, "log1p": tf.math.log1p,

@@ -10,8 +10,8 @@ from operator import and_
 import numpy as np
 import tensorflow as tf
 
-from shardmill.columns import Column
-from shardmill.transforms.backend import Backend
+from shardmill.core.columns import Column
+from shardmill.transforms.expressions.backend import Backend
 
 _ODD = 0x2545F4914F6CDD1D
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardmill.columns import Column
-from shardmill.errors import DataError, SpecError
-from shardmill.schema import ColumnType
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.schema import ColumnType
 from shardmill.serving.arrays import by_name
 from shardmill.serving.served import Served
 from shardmill.serving.tensor_backend import TensorBackend
-from shardmill.transforms.alignment import with_item_shape
+from shardmill.transforms.expressions.alignment import with_item_shape
 
 Tensors = dict[str, Any]  # Dense or ragged.
 

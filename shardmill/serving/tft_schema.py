@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from shardmill.schema import Schema
+from shardmill.core.schema import Schema
 from shardmill.serving.examples import stored_dtype
 
 _TYPES = {tf.string: "BYTES", tf.float32: "FLOAT", tf.int64: "INT"}

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from shardmill.schema import Schema
+from shardmill.core.schema import Schema
 from shardmill.serving.arrays import read_batch, write_batch
 from shardmill.serving.inverse import invert
 from shardmill.serving.served import Served
 from shardmill.serving.statistics import statistics
-from shardmill.transforms.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 
 if TYPE_CHECKING:
     from shardmill.serving.tensors import TensorTransform

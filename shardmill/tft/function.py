@@ -12,7 +12,7 @@ from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
-from shardmill.errors import SpecError, did_you_mean
+from shardmill.core.errors import SpecError, did_you_mean
 
 AT = ("preprocessing_fn",)
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public import tfxio
 
-from shardmill.columns import Column, splits_of
-from shardmill.errors import SpecError, did_you_mean
-from shardmill.rows import RowError, Rows
-from shardmill.schema import FLOATS, ColumnType, Schema
+from shardmill.core.columns import Column, splits_of
+from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.core.rows import RowError, Rows
+from shardmill.core.schema import FLOATS, ColumnType, Schema
 from shardmill.tft.function import AT
 
 # TFT's own per-key functions build a matrix of keys by rows, so a batch must stay short.

@@ -7,9 +7,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from shardmill.columns import Column, Texts, splits_of
-from shardmill.errors import SpecError
-from shardmill.schema import ColumnType, Schema
+from shardmill.core.columns import Column, Texts, splits_of
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType, Schema
 
 
 def name_plain_lists(schema: schema_pb2.Schema) -> None:

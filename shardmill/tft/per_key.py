@@ -10,10 +10,10 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from numpy.typing import NDArray
 
-from shardmill.columns import Column, Texts
+from shardmill.core.columns import Column, Texts
+from shardmill.etl.combine import MergeSummaries
 from shardmill.transforms.analyzers.moments import Moments
-from shardmill.transforms.combine import MergeSummaries
-from shardmill.transforms.summaries import Summary, finish, keyed_summaries
+from shardmill.transforms.analyzers.summaries import Summary, finish, keyed_summaries
 
 _FLOATS = ("min", "max", "mean", "std")
 _FIELDS = ("keys", *_FLOATS, "count")

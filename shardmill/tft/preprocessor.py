@@ -12,11 +12,11 @@ import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 
-from shardmill.columns import Column
-from shardmill.errors import DataError, ShardmillError, SpecError, did_you_mean
-from shardmill.io import files
-from shardmill.rows import Rows
-from shardmill.schema import Schema
+from shardmill.core import locations
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, ShardmillError, SpecError, did_you_mean
+from shardmill.core.rows import Rows
+from shardmill.core.schema import Schema
 from shardmill.tft import inputs, saved
 from shardmill.tft.function import AT, Function
 
@@ -42,7 +42,7 @@ class TftPreprocessor:
         if "[" in folder or "\\" in folder:  # TensorFlow takes a SavedModel's path as a pattern.
             message = "TensorFlow cannot load a fit from a path with [ or \\ in it; choose another"
             raise SpecError(message, ("output", "path"))
-        function, written = Function(*self._source), files.join(scratch, "output")
+        function, written = Function(*self._source), locations.join(scratch, "output")
         config = inputs.adapter_config(self._analyzed, self._whole)
         with function.tracing(), tft_beam.Context(scratch):
             fitted = (train, config) | tft_beam.AnalyzeDataset(function)

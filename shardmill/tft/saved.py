@@ -15,11 +15,12 @@ from tensorflow_transform.saved.saved_transform_io_v2 import SavedModelLoader
 from tensorflow_transform.tf_metadata import metadata_io
 from tfx_bsl.public import tfxio
 
-from shardmill.columns import Column
-from shardmill.errors import DataError
-from shardmill.io import files
-from shardmill.rows import RowError, Rows
-from shardmill.schema import ColumnType, Schema
+from shardmill.core import locations
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError
+from shardmill.core.rows import RowError, Rows
+from shardmill.core.schema import ColumnType, Schema
+from shardmill.io.storage import files
 from shardmill.tft import inputs, outputs
 
 _INPUTS = "inputs.json"
@@ -40,7 +41,7 @@ def publish(written: str, folder: str, needed: Schema, whole: Schema) -> None:
             with tf.io.gfile.GFile(path, "rb") as stream:
                 files.write_bytes(folder + path.removeprefix(written), stream.read())
     types = {name: str(kind) for name, kind in needed.items()}
-    files.write_bytes(files.join(folder, _INPUTS), json.dumps(types).encode())
+    files.write_bytes(locations.join(folder, _INPUTS), json.dumps(types).encode())
 
 
 def open_fit(folder: str, run: str) -> "SavedFit":
@@ -59,11 +60,11 @@ def _open_fit(folder: str, run: str) -> "SavedFit":
 
 class SavedFit:
     def __init__(self, folder: str) -> None:
-        types = json.loads(files.read_bytes(files.join(folder, _INPUTS)))
+        types = json.loads(files.read_bytes(locations.join(folder, _INPUTS)))
         self.needed = {name: ColumnType.parse(text) for name, text in types.items()}
         # TensorFlow reads a local copy, so it needs no credentials or file systems of its own.
         self._copy = tempfile.TemporaryDirectory(prefix="shardmill-tft-")
-        for file in files.glob(files.resolve_glob("**", folder)):
+        for file in files.glob(locations.resolve_glob("**", folder)):
             path = os.path.join(self._copy.name, file.path.removeprefix(folder).lstrip("/"))
             files.write_bytes(path, files.read_bytes(file.path))
         output = tft.TFTransformOutput(self._copy.name)

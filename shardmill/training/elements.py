@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardmill.errors import SpecError, did_you_mean
+from shardmill.core.errors import SpecError, did_you_mean
 
 Columns = dict[str, Any]  # Tensors, or ragged tensors, by name.
 Step = Callable[[tf.data.Dataset], tf.data.Dataset]  # What `Dataset.apply` takes.

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from shardmill.errors import SpecError, did_you_mean
-from shardmill.rows import TRAIN
-from shardmill.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
-from shardmill.transforms.builder import Builder, Expression, to_json
+from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.core.rows import TRAIN
+from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
+from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
+from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
 from shardmill.transforms.operations.lookup import is_in, map_values
 from shardmill.transforms.parser import Parser
 from shardmill.transforms.program import Program, Rule, Splitter
-from shardmill.transforms.spec import DownsampleSpec, RowsSpec, SplitSpec
 
 Place = tuple[str | int, ...]
 
@@ -18,10 +18,10 @@ _DOWNSAMPLE_SEED = 0x646F776E73616D70  # Any value far from the seeds that split
 
 
 def compile_program(
-    spec: RowsSpec, schema: Schema, *, derived: Collection[str] = (), folder: str = "."
+    spec: RowsSpec, schema: Schema, *, read_lines: ReadLines, derived: Collection[str] = ()
 ) -> Program:
     """`derived` columns come from a file's name, and are no part of a row's content."""
-    return _Compiler(spec, schema, derived, folder).program()
+    return _Compiler(spec, schema, derived, read_lines).program()
 
 
 def check_labels(labels: list[str], features: Collection[str]) -> None:
@@ -44,10 +44,10 @@ def _at(*place: str | int) -> Iterator[None]:
 
 class _Compiler:
     def __init__(
-        self, spec: RowsSpec, schema: Schema, derived: Collection[str], folder: str
+        self, spec: RowsSpec, schema: Schema, derived: Collection[str], read_lines: ReadLines
     ) -> None:
         self._spec, self._derived = spec, derived
-        self._build = Builder(schema, folder)
+        self._build = Builder(schema, read_lines)
         self._texts = spec.features or {name: name for name in schema}
         self._order = {name: place for place, name in enumerate(self._texts)}
         self._features: dict[tuple[str, int | None], Expression] = {}

@@ -10,12 +10,12 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError, did_you_mean
-from shardmill.transforms import registry
-from shardmill.transforms.builder import Builder, Expression, Keys
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.transforms.expressions import registry
+from shardmill.transforms.expressions.builder import Builder, Expression, Keys
+from shardmill.transforms.expressions.literals import like
 from shardmill.transforms.operations.arithmetic import binary
-from shardmill.transforms.operations.literals import like
 from shardmill.transforms.operations.lookup import is_in
 
 MAX_DEPTH = 100

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.columns import Column
-from shardmill.rows import TRAIN, RowError, Rows
-from shardmill.schema import IS_TRAIN, ROW_ID, Schema
-from shardmill.transforms.alignment import is_present, rows_with
-from shardmill.transforms.analyzers.base import Analyzer
-from shardmill.transforms.graph import Graph, Sees, Tables
-from shardmill.transforms.numpy_backend import NumpyBackend
-from shardmill.transforms.spec import SplitSpec
-from shardmill.transforms.split import assign
-from shardmill.transforms.table import Table
+from shardmill.core.columns import Column
+from shardmill.core.rows import TRAIN, RowError, Rows
+from shardmill.core.schema import IS_TRAIN, ROW_ID, Schema
+from shardmill.spec.rows import SplitSpec
+from shardmill.transforms.expressions.alignment import is_present, rows_with
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.graph import Graph, Sees, Tables
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.splits import assign
 
 
 @dataclass(frozen=True)

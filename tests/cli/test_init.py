@@ -11,7 +11,7 @@ import yaml
 from PIL import Image
 
 import shardmill
-from shardmill.etl.spec_schema import json_schema
+from shardmill.spec.json_schema import json_schema
 
 ROWS = 200
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.io import files
+from shardmill.io.storage import files
 from tests.gcs import gcs, gcs_emulator  # noqa: F401
 
 SPEC = """\

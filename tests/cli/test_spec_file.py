@@ -9,7 +9,7 @@ import yaml
 from shardmill import Spec, SpecError
 from shardmill.etl.plan import make_plan
 from shardmill.etl.spec_file import open_spec
-from shardmill.etl.spec_schema import json_schema
+from shardmill.spec.json_schema import json_schema
 
 ROOT = Path(__file__).parents[2]
 ENDS = "source: {files: a.csv}\noutput: {path: out}\n"

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from shardmill.io import files
-from shardmill.io.manifest import Manifest
+from shardmill.core import locations
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.storage import files
 
 SPLITS = ("train", "val")
 
@@ -45,12 +46,12 @@ def day_spec(folder, day, dataset=None, **changes):
 def contents(dataset):
     """What a reader gets, which fails unless every file that the manifest names is there."""
     dataset = str(dataset)
-    if not files.exists(files.join(dataset, "manifest.json")):
+    if not files.exists(locations.join(dataset, "manifest.json")):
         return None
     manifest = Manifest.read(dataset)
 
     def read(paths):
-        return [files.read_bytes(files.join(dataset, path)) for path in paths]
+        return [files.read_bytes(locations.join(dataset, path)) for path in paths]
 
     parts = {name: (one.rows, read(one.paths)) for name, one in manifest.partitions.items()}
     return parts, read(manifest.fitted_files)
@@ -59,7 +60,7 @@ def contents(dataset):
 def strays(dataset):
     """Files that the manifest does not name, and empty folders."""
     dataset = str(dataset)
-    if files.is_local(dataset):
+    if locations.is_local(dataset):
         walk = list(os.walk(dataset))
         found = {os.path.join(folder, name) for folder, _, names in walk for name in names}
         found |= {folder for folder, inner, names in walk if not inner and not names}

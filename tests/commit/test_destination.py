@@ -10,13 +10,14 @@ from contextlib import suppress
 import pytest
 
 import shardmill
-from shardmill.errors import DataError, ShardmillError, SpecError
-from shardmill.io import files
-from shardmill.io.commit import gcs as cloud
-from shardmill.io.commit import staging
-from shardmill.io.commit.destination import Destination, new_run
-from shardmill.io.commit.rules import Intent
-from shardmill.io.manifest import Manifest
+from shardmill.core import locations
+from shardmill.core.errors import DataError, ShardmillError, SpecError
+from shardmill.io.dataset.commit import gcs as cloud
+from shardmill.io.dataset.commit import staging
+from shardmill.io.dataset.commit.destination import Destination, new_run
+from shardmill.io.dataset.commit.rules import Intent
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.storage import files
 from tests.commit.datasets import contents, strays
 from tests.gcs import FORBIDDEN, REPLY_LOST, gcs, gcs_emulator  # noqa: F401
 
@@ -41,7 +42,7 @@ def stage(where, text, shards=1):
     """Write a run's files, each holding `text`, and give their manifest."""
     paths = [f"train/part-{at:05}-of-{shards:05}-{where.run}.tfrecord" for at in range(shards)]
     for path in [*paths, f"{where.fitted}/state.json"]:
-        files.write_bytes(files.join(where.staging, path), text.encode())
+        files.write_bytes(locations.join(where.staging, path), text.encode())
     listed = [{"path": path, "records": 1, "bytes": len(text), "crc32c": 0} for path in paths]
     partition = {"run": where.run, "fingerprint": text, "inputs": [], "rows": {}}
     return Manifest(

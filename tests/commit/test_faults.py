@@ -14,7 +14,7 @@ from shardmill.etl import by_file
 from shardmill.etl.launch import launch
 from shardmill.etl.monitor import Monitor
 from shardmill.etl.spec_file import open_spec
-from shardmill.io.manifest import Manifest
+from shardmill.io.dataset.manifest import Manifest
 from tests.commit.datasets import contents, day_spec, strays, write_day
 from tests.commit.forks import forking
 

@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.errors import DataError, ShardmillError, SpecError
+from shardmill.core.errors import DataError, ShardmillError, SpecError
 from shardmill.etl.launch import launch
 from shardmill.etl.monitor import Monitor, _monitors
 from shardmill.etl.spec_file import open_spec
-from shardmill.io.manifest import Manifest
+from shardmill.io.dataset.manifest import Manifest
 from shardmill.runners import run_watched
-from shardmill.runners.local import LocalRunner
+from shardmill.runners.local.runner import LocalRunner
 from tests.commit.datasets import SPLITS, contents, day_spec, strays, write_day
 from tests.gcs import gcs, gcs_emulator  # noqa: F401
 from tests.jobs import read_split
@@ -60,7 +60,7 @@ def test_a_run_with_nothing_to_do_does_not_import_beam(raw, out):
     script = f"""
 import sys
 from shardmill.etl.launch import launch
-from shardmill.etl.spec import Spec
+from shardmill.spec.whole import Spec
 assert launch(Spec(**{day_spec(raw, 1, out)!r}), None, None).unchanged
 assert "apache_beam" not in sys.modules
 """

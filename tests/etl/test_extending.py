@@ -9,16 +9,16 @@ import pytest
 
 import shardmill
 from shardmill import runners
-from shardmill.columns import Column
-from shardmill.io import files
-from shardmill.io.sources.format import Chunk, Format
+from shardmill.core.columns import Column
+from shardmill.core.schema import ColumnType
+from shardmill.io.formats.format import Chunk, Format
 from shardmill.io.sources.registry import FORMATS
-from shardmill.runners.local import LocalRunner
-from shardmill.schema import ColumnType
-from shardmill.transforms import registry
-from shardmill.transforms.analyzers.base import Analyzer
-from shardmill.transforms.builder import Expression
-from shardmill.transforms.table import Table
+from shardmill.io.storage import files
+from shardmill.runners.local.runner import LocalRunner
+from shardmill.transforms.expressions import registry
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.builder import Expression
+from shardmill.transforms.expressions.table import Table
 from tests.jobs import read_split
 
 
@@ -55,7 +55,7 @@ class RecordingRunner(LocalRunner):
 
 def test_each_needs_only_its_own_code_and_a_registration(tmp_path, monkeypatch):
     module = SimpleNamespace(BytesFormat=BytesFormat, RecordingRunner=RecordingRunner)
-    monkeypatch.setitem(sys.modules, "shardmill.io.sources.added", module)
+    monkeypatch.setitem(sys.modules, "shardmill.io.added", module)
     monkeypatch.setitem(sys.modules, "shardmill.runners.added", module)
     monkeypatch.setitem(FORMATS, "bytes", ("added", "BytesFormat", ("bin",)))
     monkeypatch.setitem(runners._RUNNERS, "recording", ("added", "RecordingRunner"))

@@ -8,12 +8,12 @@ import pytest
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import shardmill
-from shardmill.errors import DataError, SpecError
+from shardmill.core.errors import DataError, SpecError
 from shardmill.etl import pipeline
 from shardmill.etl.job import Job
 from shardmill.etl.plan import make_plan
 from shardmill.etl.writing import Sink
-from shardmill.io.commit import Destination
+from shardmill.io.dataset.commit import Destination
 from tests.jobs import read_split, run_job, save_arrays, write_examples
 
 BY_ID = {"by": "id", "fractions": {"train": 0.7, "test": 0.3}}

@@ -7,8 +7,8 @@ from shardmill import ShardmillError
 from shardmill.etl.job import Job
 from shardmill.etl.monitor import Monitor
 from shardmill.etl.pool import Pool
-from shardmill.io.files import File
-from shardmill.io.sources.format import Input, Piece
+from shardmill.io.formats.format import Input, Piece
+from shardmill.io.storage.files import File
 
 MB = 1 << 20
 

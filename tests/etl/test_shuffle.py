@@ -8,9 +8,10 @@ from scipy import stats
 
 from shardmill.etl import pipeline, sink
 from shardmill.etl.monitor import Monitor
-from shardmill.io.sink import blocks, shards, spill
+from shardmill.io.dataset import shards
+from shardmill.io.exchange import blocks, spill
 from shardmill.runners import run_watched
-from shardmill.runners.local import LocalRunner
+from shardmill.runners.local.runner import LocalRunner
 from tests.jobs import read_records, read_split, run_job, save_arrays, shard_paths, write_examples
 
 SPLIT = {"by": "id", "fractions": {"train": 0.9, "val": 0.1}}

@@ -5,9 +5,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.columns import Column
-from shardmill.io.example_encoder import ConstantLengthEncoder, encode_records
-from shardmill.io.packing import feature_of, pack
+from shardmill.core.columns import Column
+from shardmill.io.formats.tfrecord.encoder import ConstantLengthEncoder, encode_records
+from shardmill.io.formats.tfrecord.packing import feature_of, pack
 from tests.jobs import as_lists, read_records
 
 VALUES = {

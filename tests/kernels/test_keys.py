@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.columns import Column, Texts
-from shardmill.kernels.keys import KeyIndex, TaggedKeys, group
-from shardmill.kernels.spans import compact
+from shardmill.core.columns import Column, Texts
+from shardmill.core.kernels.keys import KeyIndex, TaggedKeys, group
+from shardmill.core.kernels.spans import compact
 
 # Few letters, so that keys repeat and differ only in length, on both sides of eight bytes.
 STRINGS = st.lists(

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 
 import shardmill
-from shardmill.columns import Column
+from shardmill.core.columns import Column
 from shardmill.report.facts import gather_facts
 from shardmill.report.findings import distance, find_warnings
 from shardmill.report.page import write_report

@@ -6,9 +6,10 @@ import yaml
 
 import shardmill
 from examples.flights.raw_flights import write_raw
-from shardmill.io import files
-from shardmill.io.manifest import Manifest
-from shardmill.runners.local import LocalRunner
+from shardmill.core import locations
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.storage import files
+from shardmill.runners.local.runner import LocalRunner
 from shardmill.runners.remote import RemoteRunner
 from tests.gcs import gcs, gcs_emulator  # noqa: F401
 
@@ -55,7 +56,7 @@ def _examples(folder):
     dataset, shards = f"{folder}/out/flights", {}
     manifest = Manifest.read(dataset)
     stored = {
-        file.path[len(dataset) + 1 :] for file in files.glob(files.resolve_glob("**", dataset))
+        file.path[len(dataset) + 1 :] for file in files.glob(locations.resolve_glob("**", dataset))
     }
     assert stored == {"manifest.json", *manifest.paths}
     for split in manifest.split_names:

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from apache_beam.portability.api import beam_runner_api_pb2
 
-from shardmill.io import files
+from shardmill.io.storage import files
 from tests.gcs import error_reply
 
 DOCKERFILE = Path(__file__).parents[2] / "deploy/Dockerfile"

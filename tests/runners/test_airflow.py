@@ -16,8 +16,8 @@ import pytest
 
 import shardmill
 from examples.flights.raw_flights import write_raw
-from shardmill.io.commit.staging import Staging
-from shardmill.io.manifest import Manifest
+from shardmill.io.dataset.commit.staging import Staging
+from shardmill.io.dataset.manifest import Manifest
 from tests.jobs import read_records, shard_paths
 
 ROOT = Path(__file__).parents[2]

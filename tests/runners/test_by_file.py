@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import shardmill
-from shardmill.columns import Column, Texts
+from shardmill.core.columns import Column, Texts
 from shardmill.etl import by_file
 from shardmill.etl.by_file import ByFile
-from shardmill.transforms.table import Table
+from shardmill.transforms.expressions.table import Table
 
 
 def table_of(rows):

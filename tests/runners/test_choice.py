@@ -2,7 +2,7 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardmill
-from shardmill.errors import DataError, SpecError
+from shardmill.core.errors import DataError, SpecError
 from shardmill.runners.remote import worker_error
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
@@ -55,7 +55,7 @@ def test_a_workers_error_is_recovered_from_its_traceback():
     report = (
         "Error message from worker: Traceback (most recent call last):\n"
         '  File "shardmill/io/bad_records.py", line 9, in fail\n'
-        "shardmill.errors.DataError: a.csv, record 3: [bad] [while running 'Fit 1/Summarise']\n"
+        "shardmill.core.errors.DataError: a.csv, record 3: [bad] [while running 'Fit 1']\n"
         "\tat org.apache.beam.Harness"
     )
     error = worker_error(report)

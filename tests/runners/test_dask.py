@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import shardmill
-from shardmill.errors import DataError, ShardmillError, SpecError
+from shardmill.core.errors import DataError, ShardmillError, SpecError
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
 
@@ -29,7 +29,7 @@ def run(cluster, spec):
 
 def watch(log, die_at):
     """In a worker: log who reads each piece and who commits, and die once on the way."""
-    from shardmill.io.commit import Destination
+    from shardmill.io.dataset.commit import Destination
     from shardmill.io.sources.source import Source
 
     def logged(function, event):

@@ -14,10 +14,10 @@ from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 
 import shardmill
 from deploy import flex_main
-from shardmill.errors import DataError, ShardmillError, SpecError
-from shardmill.io import files
+from shardmill.core.errors import DataError, ShardmillError, SpecError
+from shardmill.io.storage import files
+from shardmill.runners.dataflow.shipping import modules_wheel
 from shardmill.runners.remote import new_pipeline
-from shardmill.runners.shipping import modules_wheel
 from tests.gcs import error_reply, serving
 from tests.runners.fake_dataflow import FakeDataflow, Worker, staged_files, staged_graph
 

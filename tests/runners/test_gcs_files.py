@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from google.api_core.exceptions import PreconditionFailed
 
-from shardmill.errors import SpecError
-from shardmill.io import files
-from shardmill.io import gcs as cloud
+from shardmill.core.errors import SpecError
+from shardmill.io.storage import files
+from shardmill.io.storage import gcs as cloud
 from tests.gcs import FAULTS, FORBIDDEN, UNAVAILABLE
 
 CONTENT = np.random.default_rng(0).bytes(3 << 20)

@@ -5,13 +5,13 @@ import pytest
 import yaml
 
 import shardmill
-from shardmill.errors import ShardmillError
+from shardmill.core.errors import ShardmillError
 from shardmill.etl.plan import make_plan
 from shardmill.etl.spec_file import open_spec
-from shardmill.io import files
-from shardmill.io import gcs as cloud
-from shardmill.io.sources.npy import NpyFormat
-from shardmill.runners.local import LocalRunner
+from shardmill.io.formats.numpy.npy import NpyFormat
+from shardmill.io.storage import files
+from shardmill.io.storage import gcs as cloud
+from shardmill.runners.local.runner import LocalRunner
 from tests.gcs import FAULTS, FORBIDDEN
 
 

@@ -16,8 +16,10 @@ import shardmill
 from shardmill import DataError, ShardmillError, cli, runners
 from shardmill.etl import passes, spec_file
 from shardmill.etl.monitor import Monitor
-from shardmill.runners import local, processes, run_watched, startup
-from shardmill.runners.processes import WorkerProcess
+from shardmill.runners import run_watched
+from shardmill.runners.local import processes, startup
+from shardmill.runners.local import runner as local
+from shardmill.runners.local.processes import WorkerProcess
 from tests.jobs import read_split
 
 
@@ -37,7 +39,7 @@ def handed_over(monkeypatch, small_pieces):
 
 def workers_of(pid):
     children = psutil.Process(pid).children()
-    return [one for one in children if "runners.worker" in str(one.as_dict(["cmdline"]))]
+    return [one for one in children if "runners.local.worker" in str(one.as_dict(["cmdline"]))]
 
 
 def test_processes_give_the_same_records_and_report_progress(flights, tmp_path, handed_over):
@@ -187,7 +189,7 @@ def test_a_process_loads_neither_beam_nor_tensorflow():
 # It has no `if __name__ == "__main__"`, and its worker is in the middle of a long task.
 SCRIPT = """
 import functools, time
-from shardmill.runners.processes import WorkerProcess
+from shardmill.runners.local.processes import WorkerProcess
 worker = WorkerProcess()
 worker.call("run", time.time)
 print("started", flush=True)

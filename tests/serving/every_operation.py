@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.schema import ColumnType
+from shardmill.core.schema import ColumnType
 
 _FLOATS = [0.0, -0.0, 0.1, 0.7, 1.0, -1.0, 2.5, -7.25, 3.0, 49.0, 1e9, np.nan, np.inf, -np.inf]
 _TOKENS = [

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shardmill
-from shardmill.columns import Column
-from shardmill.io.manifest import Manifest
-from shardmill.transforms import registry
-from shardmill.transforms.fitted import Fitted
+from shardmill.core.columns import Column
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.transforms.expressions import registry
 from tests.serving.every_operation import COLUMNS, FEATURES, make_table
 
 # Train lacks each column's last value, so test has unseen keys and tokens.

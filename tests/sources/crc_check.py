@@ -3,7 +3,7 @@
 import google_crc32c
 import numpy as np
 
-from shardmill.io import crc32c
+from shardmill.core.kernels import crc32c
 
 
 def check():

@@ -13,12 +13,12 @@ from google.protobuf.message import DecodeError
 from numba.core import config
 from tensorflow.core.example.example_pb2 import SequenceExample
 
-from shardmill.columns import splits_of
-from shardmill.io.byte_window import ByteWindow
-from shardmill.io.csv_rows import Syntax, read_rows, split_fields
-from shardmill.io.example_decoder import ExampleDecoder, infer_schema
-from shardmill.io.tfrecord import read_frames
-from shardmill.schema import ColumnType
+from shardmill.core.columns import splits_of
+from shardmill.core.schema import ColumnType
+from shardmill.io.formats.byte_window import ByteWindow
+from shardmill.io.formats.csv.rows import Syntax, read_rows, split_fields
+from shardmill.io.formats.tfrecord.decoder import ExampleDecoder, infer_schema
+from shardmill.io.formats.tfrecord.framing import read_frames
 from tests.sources.examples import example, sequence_example
 from tests.sources.reading import frame, masked_crc
 

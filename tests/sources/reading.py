@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import google_crc32c
 import pyarrow as pa
 
-from shardmill.io.bad_records import fail
+from shardmill.io.formats.bad_records import fail
 from shardmill.io.sources.source import Source, row_ids
-from shardmill.io.sources.spec import SourceSpec
+from shardmill.spec.source import SourceSpec
 
 
 @dataclass

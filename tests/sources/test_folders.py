@@ -8,7 +8,7 @@ from PIL import Image
 
 from shardmill import DataError, SpecError
 from shardmill.io.sources.source import Source
-from shardmill.io.sources.spec import SourceSpec
+from shardmill.spec.source import SourceSpec
 from tests.sources.examples import example
 from tests.sources.reading import frame, read, read_any_cut, write
 

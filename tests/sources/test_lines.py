@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 
 from shardmill import DataError
-from shardmill.io import text_files
+from shardmill.io.formats.text import text_files
 from shardmill.io.sources import source as source_module
 from tests.sources.reading import read, read_any_cut, write
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.lib import format as npy_format
 
 from shardmill import DataError, SpecError
-from shardmill.io import files
+from shardmill.io.storage import files
 from tests.sources.reading import read, read_any_cut, write
 
 NUMERIC = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]

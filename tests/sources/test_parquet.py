@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import DataError
-from shardmill.io import files
-from shardmill.io.sources.parquet import ParquetFormat
+from shardmill.io.formats.arrow.parquet import ParquetFormat
+from shardmill.io.storage import files
 from tests.sources.reading import read, read_any_cut, write
 
 

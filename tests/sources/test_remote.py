@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.io import files
+from shardmill.io.storage import files
 from tests.gcs import gcs, gcs_emulator  # noqa: F401
 from tests.sources.reading import read, write
 from tests.sources.test_csv import CLEAN, zipped

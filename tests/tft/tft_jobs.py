@@ -12,9 +12,9 @@ import yaml
 
 import shardmill
 from examples.flights.raw_flights import write_raw
-from shardmill.io import files
-from shardmill.io.manifest import Manifest
-from shardmill.schema import ColumnType
+from shardmill.core.schema import ColumnType
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.storage import files
 from shardmill.tft.preprocessor import load
 from tests.tft import tables
 from tests.tft.plain_tft import as_lists, failure_of

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill import DataError, SpecError
-from shardmill.io.manifest import Manifest
-from shardmill.schema import FLOATS, INTEGERS
+from shardmill.core.schema import FLOATS, INTEGERS
+from shardmill.io.dataset.manifest import Manifest
 
 
 def read(path, split="train", **options):

@@ -4,7 +4,7 @@ from sklearn.preprocessing import MinMaxScaler, RobustScaler, StandardScaler
 
 import shardmill
 from shardmill import DataError, SpecError
-from shardmill.training import array_reader
+from shardmill.training.readers import array_reader
 
 
 def save(folder, *arrays, name="x"):

@@ -1,13 +1,16 @@
 """Fit and apply expressions in memory, without Beam."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns import Column
-from shardmill.rows import Rows
+from shardmill.core.columns import Column
+from shardmill.core.rows import Rows
+from shardmill.etl.lookup_files import read_lines
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.spec.rows import RowsSpec
 from shardmill.transforms.compiler import compile_program
-from shardmill.transforms.fitted import Fitted
-from shardmill.transforms.spec import RowsSpec
 
 
 def rows_of(data):
@@ -22,7 +25,9 @@ def rows_of(data):
 def compiled(features, rows, folder=".", **spec):
     features = {"out": features} if isinstance(features, str) else features
     schema = {name: column.type for name, column in rows.columns.items()}
-    return compile_program(RowsSpec(features=features, **spec), schema, folder=str(folder))
+    return compile_program(
+        RowsSpec(features=features, **spec), schema, read_lines=partial(read_lines, str(folder))
+    )
 
 
 def fit(features, data, **spec):

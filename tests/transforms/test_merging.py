@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from shardmill.transforms import registry
-from shardmill.transforms.analyzers.base import Accumulator, by_bucket
-from shardmill.transforms.fitted import Fitted
-from shardmill.transforms.table import Table
+from shardmill.io.dataset.fitted import Fitted
+from shardmill.transforms.expressions import registry
+from shardmill.transforms.expressions.analyzer import Accumulator, by_bucket
+from shardmill.transforms.expressions.table import Table
 from tests.transforms.fitting import fit, rows_of
 
 random = np.random.default_rng(4)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from shardmill.rows import RowError
+from shardmill.core.rows import RowError
 from tests.transforms.fitting import compute, fit, precisely
 
 OPERATORS = {

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.errors import SpecError
-from shardmill.transforms import registry
+from shardmill.core.errors import SpecError
+from shardmill.transforms.expressions import registry
 from shardmill.transforms.parser import MAX_DEPTH, MAX_LENGTH
 from tests.transforms.fitting import compiled, compute, rows_of
 

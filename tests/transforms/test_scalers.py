@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, RobustScaler, StandardScaler
 
-from shardmill.errors import SpecError
-from shardmill.rows import RowError
+from shardmill.core.errors import SpecError
+from shardmill.core.rows import RowError
 from tests.transforms.fitting import compute, fit, precisely, rows_of
 
 SCALERS = {

@@ -11,13 +11,13 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.etl.spec import validate
-from shardmill.rows import RowError, Rows
-from shardmill.transforms.canonical import hash_rows
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.core.rows import RowError, Rows
+from shardmill.spec.rows import RowsSpec
+from shardmill.spec.whole import validate
 from shardmill.transforms.compiler import compile_program
-from shardmill.transforms.spec import RowsSpec
+from shardmill.transforms.expressions.canonical import hash_rows
 
 THIRDS = {"train": 0.8, "val": 0.1, "test": 0.1}
 
@@ -25,7 +25,7 @@ THIRDS = {"train": 0.8, "val": 0.1, "test": 0.1}
 def compiled(columns, derived=(), **spec):
     rows = Rows.from_arrow(pa.record_batch(columns))
     schema = {name: column.type for name, column in rows.columns.items()}
-    return compile_program(validate(RowsSpec, spec), schema, derived=derived), rows
+    return compile_program(validate(RowsSpec, spec), schema, read_lines=None, derived=derived), rows
 
 
 def splits(columns, derived=(), **split):

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from shardmill.errors import SpecError
-from shardmill.rows import RowError
+from shardmill.core.errors import SpecError
+from shardmill.core.rows import RowError
 from tests.transforms.fitting import compute, fit, precisely
 
 ORACLES = {

@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 from sklearn.preprocessing import OneHotEncoder
 
-from shardmill.columns import Texts
-from shardmill.errors import SpecError
-from shardmill.kernels.fingerprint import fingerprint
-from shardmill.transforms.fitted import Fitted
+from shardmill.core.columns import Texts
+from shardmill.core.errors import SpecError
+from shardmill.core.kernels.fingerprint import fingerprint
+from shardmill.io.dataset.fitted import Fitted
 from tests.transforms.fitting import compute, fit, rows_of
 
 random = np.random.default_rng(2)

@@ -1,1 +1,1 @@
-"""Input files to Arrow batches. A format is one module here and one line in `registry`."""
+"""A spec's inputs as one table: which files they are, their schema, and their rows."""

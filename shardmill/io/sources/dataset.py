@@ -2,11 +2,12 @@
 
 import posixpath
 
-from shardmill.errors import DataError
-from shardmill.io import files
-from shardmill.io.files import File
-from shardmill.io.manifest import Manifest
-from shardmill.io.sources.format import Input, Stored
+from shardmill.core import locations
+from shardmill.core.errors import DataError
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.formats.format import Input, Stored
+from shardmill.io.storage import files
+from shardmill.io.storage.files import File
 
 
 def list_shards(manifests: list[str]) -> list[Input]:
@@ -28,7 +29,7 @@ def list_shards(manifests: list[str]) -> list[Input]:
 
 
 def listed_file(catalog: str, name: str) -> File:
-    path = files.join(posixpath.dirname(catalog), name)
+    path = locations.join(posixpath.dirname(catalog), name)
     try:
         return files.system(path).stat(path)
     except FileNotFoundError:

@@ -4,11 +4,12 @@ import posixpath
 from dataclasses import replace
 from itertools import groupby
 
-from shardmill.errors import DataError, SpecError
-from shardmill.io import files
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError
+from shardmill.io.formats.format import Format, Input
 from shardmill.io.sources import registry
-from shardmill.io.sources.format import Format, Input
-from shardmill.io.sources.spec import SourceSpec
+from shardmill.io.storage import files
+from shardmill.spec.source import SourceSpec
 
 _FILES_PER_INPUT = 256  # Where a file is one row, so that batches are not single rows.
 _MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")  # Left by Spark and Hadoop.
@@ -59,7 +60,7 @@ def _match_one(pattern: str, format_name: str | None) -> list[Input]:
     """A pattern that matches only folders stands for all that they hold."""
     matches = files.glob(pattern)
     if is_folder := not matches:
-        matches = files.glob(files.join(pattern, "**", "*"))
+        matches = files.glob(locations.join(pattern, "**", "*"))
     for name, (module, marker) in registry.CATALOGS.items():
         marked = [file.path for file in matches if posixpath.basename(file.path) == marker]
         # A folder of raw files may also hold an earlier run's output, which must not stand for it.

@@ -5,24 +5,31 @@ import re
 from importlib import import_module
 from types import ModuleType
 
-from shardmill.errors import SpecError, did_you_mean
-from shardmill.io.sources.format import Format
-from shardmill.io.sources.spec import SourceSpec
+from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.io.formats.format import Format
+from shardmill.spec.source import SourceSpec
 
 # Name -> (module, class, suffixes). A module is imported only by a job that reads its format.
 FORMATS = {
-    "npy": ("npy", "NpyFormat", ("npy",)),
-    "npz": ("npz", "NpzFormat", ("npz",)),
-    "tfrecord": ("tfrecord", "TFRecordFormat", ("tfrecord", "tfrecords", "tfrec", "tfr", "record")),
-    "parquet": ("parquet", "ParquetFormat", ("parquet", "parq", "pq")),
-    "csv": ("csv", "CsvFormat", ("csv", "tsv", "tab")),
-    "jsonl": ("jsonl", "JsonLinesFormat", ("jsonl", "ndjson", "json")),
-    "text": ("text", "TextFormat", ("txt", "text")),
-    "images": ("images", "ImageFormat", ("jpg", "jpeg", "png", "gif", "bmp", "webp")),
+    "npy": ("formats.numpy.npy", "NpyFormat", ("npy",)),
+    "npz": ("formats.numpy.npz", "NpzFormat", ("npz",)),
+    "tfrecord": (
+        "formats.tfrecord.reader",
+        "TFRecordFormat",
+        ("tfrecord", "tfrecords", "tfrec", "tfr", "record"),
+    ),
+    "parquet": ("formats.arrow.parquet", "ParquetFormat", ("parquet", "parq", "pq")),
+    "csv": ("formats.csv.reader", "CsvFormat", ("csv", "tsv", "tab")),
+    "jsonl": ("formats.json.reader", "JsonLinesFormat", ("jsonl", "ndjson", "json")),
+    "text": ("formats.text.reader", "TextFormat", ("txt", "text")),
+    "images": ("formats.images", "ImageFormat", ("jpg", "jpeg", "png", "gif", "bmp", "webp")),
 }
 
 # Name -> (module, the file that marks its folder). These list TFRecord shards, types and splits.
-CATALOGS = {"dataset": ("dataset", "manifest.json"), "tfds": ("tfds", "dataset_info.json")}
+CATALOGS = {
+    "dataset": ("sources.dataset", "manifest.json"),
+    "tfds": ("sources.tfds", "dataset_info.json"),
+}
 
 
 def format_name(path: str) -> str | None:
@@ -55,4 +62,4 @@ def choose_format(spec: SourceSpec, paths: list[str]) -> Format:
 
 
 def load(module: str) -> ModuleType:
-    return import_module(f"shardmill.io.sources.{module}")
+    return import_module(f"shardmill.io.{module}")

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.columns import Column
-from shardmill.errors import DataError, SpecError, did_you_mean
-from shardmill.io import files
-from shardmill.io.bad_records import Reject, fail
-from shardmill.io.sources.format import Chunk, Format, Input, Piece, Request
+from shardmill.core import locations
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.core.schema import MAX_COLUMNS, ROW_ID, SPLIT, ColumnType, Schema
+from shardmill.io.formats.bad_records import Reject, fail
+from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request
+from shardmill.io.formats.unify import conform, unify
 from shardmill.io.sources.listing import list_inputs
-from shardmill.io.sources.name_pattern import NamePattern
-from shardmill.io.sources.spec import SourceSpec
-from shardmill.io.sources.unify import conform, unify
+from shardmill.io.sources.name_columns import NameColumns
 from shardmill.io.sources.windows import WindowPiece, read_windows, window_pieces, windowed_schema
-from shardmill.schema import MAX_COLUMNS, ROW_ID, SPLIT, ColumnType, Schema
+from shardmill.io.storage import files
+from shardmill.spec.source import SourceSpec
 
 _SAMPLE_BYTES = 64 << 20  # Shared by the sampled files.
 _RECORD_BITS = 40
@@ -41,7 +42,7 @@ class Source:
         named: Schema = {}
         if spec.pattern:
             paths = [path for source in inputs for path in _named_paths(reader, source)]
-            named = NamePattern(spec.pattern).schema(paths, declared)
+            named = NameColumns(spec.pattern).schema(paths, declared)
         declared = {name: kind for name, kind in declared.items() if name not in named}
         stored, origins = _infer(reader, inputs, declared)
         for name in named.keys() & stored.keys():
@@ -75,7 +76,7 @@ class Source:
         named = {}
         if spec.pattern and len(wanted) < len(names):
             paths = _named_paths(self.format, piece.input)
-            named = NamePattern(spec.pattern).columns(paths, self.schema)
+            named = NameColumns(spec.pattern).columns(paths, self.schema)
         _check_unchanged(piece.input)
         try:
             for chunk in chunks:
@@ -122,7 +123,7 @@ def _infer(reader: Format, inputs: list[Input], declared: Schema) -> tuple[Schem
     picks = np.linspace(0, len(filled) - 1, min(len(filled), reader.sampled_files))
     sample = [filled[round(pick)] for pick in picks]
     # Threads hide latency. For a few local files, their buffers cost more than that saves.
-    is_near = len(sample) <= 16 and files.is_local(inputs[0].path)
+    is_near = len(sample) <= 16 and locations.is_local(inputs[0].path)
     with ThreadPoolExecutor(1 if is_near else 8) as pool:
         found = pool.map(lambda one: reader.schema(one, _SAMPLE_BYTES // len(sample)), sample)
         schemas = {_name(reader, one): schema for one, schema in zip(sample, found, strict=True)}

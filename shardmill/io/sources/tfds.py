@@ -5,11 +5,12 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from shardmill.errors import DataError, SpecError
-from shardmill.io import files
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.schema import DTYPES, ColumnType
+from shardmill.io.formats.format import Input, Stored
 from shardmill.io.sources.dataset import listed_file
-from shardmill.io.sources.format import Input, Stored
-from shardmill.schema import DTYPES, ColumnType
+from shardmill.io.storage import files
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _SCALARS = {"classLabel": "int64", "image": "bytes", "text": "bytes"}
@@ -24,7 +25,7 @@ def list_shards(descriptions: list[str]) -> list[Input]:
         info = json.loads(files.read_bytes(path))
         if (file_format := info.get("fileFormat", "tfrecord")) != "tfrecord":
             raise DataError(f"{path}: its files are {file_format}; prepare it as tfrecord")
-        stored = _stored(files.join(posixpath.dirname(path), "features.json"))
+        stored = _stored(locations.join(posixpath.dirname(path), "features.json"))
         return [
             Input(0, (listed_file(path, name),), split["name"], stored)
             for split in info["splits"]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from shardmill.columns import Column, take_rows
-from shardmill.errors import SpecError
-from shardmill.io.bad_records import BadRecord
-from shardmill.io.sources.format import Chunk, Piece, Request
-from shardmill.io.sources.spec import WindowSpec
-from shardmill.schema import ColumnType, Schema
+from shardmill.core.columns import Column, take_rows
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType, Schema
+from shardmill.io.formats.bad_records import BadRecord
+from shardmill.io.formats.format import Chunk, Piece, Request
+from shardmill.spec.source import WindowSpec
 
 _NO_END = 1 << 62
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.columns import Column
-from shardmill.kernels.xxh64 import hash_strings
-from shardmill.transforms.analyzers.base import Analyzer
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.canonical import canonical_bytes
-from shardmill.transforms.registry import analyzer, operation
-from shardmill.transforms.table import Table, group_keys
+from shardmill.core.columns import Column
+from shardmill.core.kernels.xxh64 import hash_strings
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.canonical import canonical_bytes
+from shardmill.transforms.expressions.registry import analyzer, operation
+from shardmill.transforms.expressions.table import Table, group_keys
 
 
 def _digest(columns: list[Column]) -> list[Column]:

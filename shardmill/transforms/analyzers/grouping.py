@@ -8,13 +8,19 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.transforms.alignment import Aligned, align, as_key, scalar, with_item_shape
-from shardmill.transforms.backend import Array, Backend
-from shardmill.transforms.builder import Builder, Expression, Fit, Keys
-from shardmill.transforms.numpy_backend import NumpyBackend
-from shardmill.transforms.table import Table
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.transforms.expressions.alignment import (
+    Aligned,
+    align,
+    as_key,
+    scalar,
+    with_item_shape,
+)
+from shardmill.transforms.expressions.backend import Array, Backend
+from shardmill.transforms.expressions.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.table import Table
 
 Unseen = Literal["global", "error"] | float
 

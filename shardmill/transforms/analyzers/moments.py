@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.columns import Column
-from shardmill.kernels.compiler import FloatRows, Floats, Ints, OutFloatRows, kernel
-from shardmill.transforms.alignment import as_float
-from shardmill.transforms.analyzers.base import Analyzer
+from shardmill.core.columns import Column
+from shardmill.core.kernels.compiler import FloatRows, Floats, Ints, OutFloatRows, kernel
 from shardmill.transforms.analyzers.grouping import (
     Samples,
     Unseen,
@@ -17,10 +15,12 @@ from shardmill.transforms.analyzers.grouping import (
     kept_axes,
     without_pooled_axes,
 )
-from shardmill.transforms.builder import Builder, Expression, Fit, Keys
-from shardmill.transforms.numpy_backend import NumpyBackend
-from shardmill.transforms.registry import analyzer, recipe
-from shardmill.transforms.table import Table, group_keys
+from shardmill.transforms.expressions.alignment import as_float
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.registry import analyzer, recipe
+from shardmill.transforms.expressions.table import Table, group_keys
 
 # A summary is a float64 array [keys, field, position]. M2 is the variance times the count.
 _COUNT, _SKIPPED, _SUM, _MIN, _MAX, _MEAN, _M2 = range(7)

@@ -9,12 +9,10 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from shardmill.columns import Column, splits_of
-from shardmill.errors import SpecError
-from shardmill.kernels.xxh64 import scramble
-from shardmill.schema import ROW_ID
-from shardmill.transforms.alignment import as_float, scalar
-from shardmill.transforms.analyzers.base import Analyzer
+from shardmill.core.columns import Column, splits_of
+from shardmill.core.errors import SpecError
+from shardmill.core.kernels.xxh64 import scramble
+from shardmill.core.schema import ROW_ID
 from shardmill.transforms.analyzers.grouping import (
     Samples,
     Unseen,
@@ -25,12 +23,14 @@ from shardmill.transforms.analyzers.grouping import (
     with_fallback,
     without_pooled_axes,
 )
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.builder import Builder, Expression, Fit, Keys
-from shardmill.transforms.numpy_backend import NumpyBackend
-from shardmill.transforms.operations.literals import rounded
-from shardmill.transforms.registry import analyzer, operation, recipe
-from shardmill.transforms.table import Table, group_keys
+from shardmill.transforms.expressions.alignment import as_float, scalar
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.expressions.literals import rounded
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.registry import analyzer, operation, recipe
+from shardmill.transforms.expressions.table import Table, group_keys
 
 # By the DKW inequality, ranks are off by under 0.54% and 1.6%, with probability 0.999.
 _SAMPLE, _GROUP_SAMPLE = 1 << 17, 1 << 14

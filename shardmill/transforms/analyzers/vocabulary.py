@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from shardmill.columns import Column, splits_of
-from shardmill.errors import SpecError
-from shardmill.schema import FLOATS
-from shardmill.transforms.alignment import align, as_key, as_text, scalar
-from shardmill.transforms.analyzers.base import Analyzer
+from shardmill.core.columns import Column, splits_of
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import FLOATS
 from shardmill.transforms.analyzers.grouping import Samples, find_keys
-from shardmill.transforms.backend import Array, Backend
-from shardmill.transforms.builder import Builder, Expression, Fit, Keys
-from shardmill.transforms.numpy_backend import NumpyBackend
-from shardmill.transforms.registry import analyzer, operation, recipe
-from shardmill.transforms.table import Table, group_keys
+from shardmill.transforms.expressions.alignment import align, as_key, as_text, scalar
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.backend import Array, Backend
+from shardmill.transforms.expressions.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.registry import analyzer, operation, recipe
+from shardmill.transforms.expressions.table import Table, group_keys
 
 
 @analyzer

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.schema import FLOATS, INTEGERS, ColumnType
-from shardmill.transforms.alignment import (
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import FLOATS, INTEGERS, ColumnType
+from shardmill.transforms.expressions.alignment import (
     align,
     as_float,
     as_integer,
@@ -16,9 +16,9 @@ from shardmill.transforms.alignment import (
     numbers,
     scalar,
 )
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.builder import Builder, Expression
-from shardmill.transforms.registry import function, operation, recipe
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.registry import function, operation, recipe
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _FUNCTIONS = {"//": "floor_divide", "%": "mod", "**": "power"}

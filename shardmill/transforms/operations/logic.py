@@ -3,9 +3,9 @@
 import operator
 from dataclasses import replace
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.transforms.alignment import (
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.transforms.expressions.alignment import (
     align,
     all_of,
     as_float,
@@ -15,8 +15,8 @@ from shardmill.transforms.alignment import (
     scalar,
     with_item_shape,
 )
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.registry import function, operation
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.registry import function, operation
 
 _TESTS = {
     "==": operator.eq, "!=": operator.ne,

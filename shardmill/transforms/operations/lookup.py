@@ -1,21 +1,19 @@
 """Tables that the spec spells out, or names a file for: `lookup` and `in`."""
 
-import re
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.io import files
-from shardmill.schema import FLOATS
-from shardmill.transforms.alignment import as_float, as_key
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.builder import Builder, Expression, to_json
-from shardmill.transforms.operations.literals import literal_column, rounded
-from shardmill.transforms.registry import operation, recipe
-from shardmill.transforms.table import Table
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import FLOATS
+from shardmill.transforms.expressions.alignment import as_float, as_key
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.builder import Builder, Expression, to_json
+from shardmill.transforms.expressions.literals import literal_column, rounded
+from shardmill.transforms.expressions.registry import operation, recipe
+from shardmill.transforms.expressions.table import Table
 
 
 @recipe
@@ -31,7 +29,7 @@ def lookup(
     if (table is None) == (file is None):
         raise SpecError('lookup takes a table such as {"a": 1} or ["a", "b"], or else file="..."')
     if file is not None:
-        table = _read_lines(files.resolve(file, build.folder))
+        table = build.read_lines(file)
         x = build.op("cast", x, dtype="bytes")
     keys = to_json(list(table or ()))
     counts = Counter(key for key in keys if not isinstance(key, list))
@@ -79,13 +77,3 @@ def pick(xp: Backend, x: Column, table: Table, *, values: list[Any]) -> Column:
     choices = table.derive(id(values), lambda: literal_column(values))
     picked = xp.take(xp.constant(choices.values), xp.find(table, [key]) + 1)
     return Column(choices.dtype, picked, x.valid, x.splits)
-
-
-def _read_lines(path: str) -> list[str]:
-    try:
-        text = files.read_bytes(path).decode("utf-8-sig", "surrogateescape")
-    except OSError as error:
-        raise SpecError(f"cannot read {path}: {error.strerror or error}") from None
-    if "\0" in text:
-        raise SpecError(f"{path} holds zero bytes, as UTF-16 does; save it as UTF-8")
-    return re.split(r"\r\n|\n|\r", text.rstrip("\r\n")) if text else []

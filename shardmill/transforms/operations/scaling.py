@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.transforms.alignment import as_float, scalar
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
 from shardmill.transforms.analyzers.grouping import (
     Unseen,
     fitted,
@@ -18,10 +17,11 @@ from shardmill.transforms.analyzers.grouping import (
     with_fallback,
 )
 from shardmill.transforms.analyzers.quantiles import Probability, fit_quantiles
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.builder import Builder, Expression, Fit, Keys
-from shardmill.transforms.registry import operation, recipe
-from shardmill.transforms.table import Table
+from shardmill.transforms.expressions.alignment import as_float, scalar
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.builder import Builder, Expression, Fit, Keys
+from shardmill.transforms.expressions.registry import operation, recipe
+from shardmill.transforms.expressions.table import Table
 
 _NO_RANGE = 10 * np.finfo(np.float64).eps  # scikit-learn's threshold.
 

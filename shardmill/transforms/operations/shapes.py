@@ -6,14 +6,19 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.spec_section import OneOrMore
-from shardmill.transforms.alignment import as_integer, filled, list_lengths, with_item_shape
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.builder import Builder, Expression
-from shardmill.transforms.registry import function, operation, recipe
-from shardmill.transforms.table import Table
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.spec.section import OneOrMore
+from shardmill.transforms.expressions.alignment import (
+    as_integer,
+    filled,
+    list_lengths,
+    with_item_shape,
+)
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.registry import function, operation, recipe
+from shardmill.transforms.expressions.table import Table
 
 MAX_ONE_HOT = 10_000
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shardmill.columns import Column
-from shardmill.errors import SpecError
-from shardmill.transforms.alignment import align, as_text
-from shardmill.transforms.backend import Backend
-from shardmill.transforms.builder import Builder, Expression
-from shardmill.transforms.registry import function, operation, recipe
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.transforms.expressions.alignment import align, as_text
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.registry import function, operation, recipe
 
 Buckets = Annotated[int, Field(ge=1, lt=2**63)]
 

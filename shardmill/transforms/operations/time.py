@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Literal
 
-from shardmill.columns import Column
-from shardmill.schema import FLOATS
-from shardmill.transforms.alignment import as_float, as_integer, scalar
-from shardmill.transforms.backend import Backend
+from shardmill.core.columns import Column
+from shardmill.core.schema import FLOATS
+from shardmill.transforms.expressions.alignment import as_float, as_integer, scalar
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.registry import function
 from shardmill.transforms.operations.arithmetic import cast
-from shardmill.transforms.registry import function
 
 Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -1,0 +1,197 @@
+"""Hash tables over keys, which are built once and then answer whole batches.
+
+Each key has a 64-bit tag. A number, or a string of up to seven bytes, is its own tag, so finding
+one reads a single slot and compares no bytes. A longer string's tag is a hash.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from shardmill.core.kernels.compiler import Bytes, Ints, OutInts, OutWords, Words, inline, kernel
+from shardmill.core.kernels.memory import load64, prefetch
+from shardmill.core.kernels.xxh64 import avalanche, xxh64
+
+_HASHED = uint64(0xFF << 56)  # Where a short string's tag has its length.
+_AHEAD = 16  # Keys, whose slots are fetched while this one is compared.
+_NOTHING = np.zeros(0, np.int64)
+
+_Parts = tuple[Words, Ints, Ints, Bytes]  # `TaggedKeys`, inside a kernel.
+
+
+@inline
+def _same_bytes(left: Bytes, start: int, stop: int, right: Bytes, at: int, end: int) -> bool:
+    """For strings of at least eight bytes."""
+    if stop - start != end - at:
+        return False
+    while start + 8 < stop:
+        if load64(left, start) != load64(right, at):
+            return False
+        start += 8
+        at += 8
+    return load64(left, stop - 8) == load64(right, end - 8)
+
+
+@inline
+def _tag(data: Bytes, start: int, stop: int) -> uint64:
+    size = stop - start
+    if size > 7:
+        return xxh64(data, start, stop, uint64(0)) | _HASHED
+    word = uint64(0)
+    if start + 8 <= len(data):
+        word = load64(data, start) & ((uint64(1) << uint64(8 * size)) - uint64(1))
+    else:
+        for place in range(size):
+            word |= uint64(data[start + place]) << uint64(8 * place)
+    return word | uint64(size) << uint64(56)
+
+
+@inline
+def _home(slots: Ints, tag: uint64) -> int:
+    """A slot is two words: a tag, and its key's position plus one, or 0 if it is free."""
+    return int(np.int64(avalanche(tag))) & (len(slots) - 2)
+
+
+@inline
+def _probe(slots: Ints, tag: uint64, slot: int) -> int:
+    """From `slot` on, the first that is free or has the tag."""
+    while (slots[uint64(slot)] != np.int64(tag)) & (slots[uint64(slot + 1)] != 0):
+        slot = (slot + 2) & (len(slots) - 2)
+    return slot
+
+
+@inline
+def _probe_text(slots: Ints, keys: _Parts, tag: uint64, data: Bytes, at: int, end: int) -> int:
+    """The slot that holds `data[at:end]`, or else the free one where it belongs."""
+    _, starts, stops, strings = keys
+    slot = _probe(slots, tag, _home(slots, tag))
+    while tag >= _HASHED and slots[slot + 1] != 0:
+        key = slots[slot + 1] - 1
+        if _same_bytes(strings, starts[key], stops[key], data, at, end):
+            break
+        slot = _probe(slots, tag, (slot + 2) & (len(slots) - 2))
+    return slot
+
+
+@inline
+def _slot_of(slots: Ints, keys: _Parts, asked: _Parts, row: int) -> int:
+    """The slot for one of the keys that are `asked` for in turn, be they numbers or strings."""
+    tags, starts, stops, data = asked
+    prefetch(slots, _home(slots, tags[min(row + _AHEAD, len(tags) - 1)]))
+    tag = tags[row]
+    if len(starts) and tag >= _HASHED:
+        return _probe_text(slots, keys, tag, data, starts[row], stops[row])
+    return _probe(slots, tag, _home(slots, tag))
+
+
+@inline
+def is_text(keys: _Parts, key: uint64, data: Bytes, at: int, end: int) -> bool:
+    """Whether `data[at:end]` is the key at a position."""
+    tags, starts, stops, strings = keys
+    if end - at > 7:
+        return _same_bytes(strings, starts[key], stops[key], data, at, end)
+    return _tag(data, at, end) == tags[key]
+
+
+@inline
+def find_text(slots: Ints, keys: _Parts, data: Bytes, at: int, end: int) -> int:
+    """The position of the key `data[at:end]`, or -1."""
+    return slots[_probe_text(slots, keys, _tag(data, at, end), data, at, end) + 1] - 1
+
+
+@kernel
+def _tag_each(
+    offsets: Ints, data: Bytes, codes: Ints, tags: OutWords, starts: OutInts, stops: OutInts
+) -> None:
+    for row in range(len(codes)):
+        start, stop = offsets[uint64(codes[row])], offsets[uint64(codes[row] + 1)]
+        tags[row], starts[row], stops[row] = _tag(data, start, stop), start, stop
+
+
+@kernel
+def _insert(
+    slots: OutInts,
+    tags: Words,
+    starts: Ints,
+    stops: Ints,
+    data: Bytes,
+    groups: OutInts,
+    leaders: OutInts,
+) -> int:
+    keys, count = (tags, starts, stops, data), 0
+    for row in range(len(tags)):
+        slot = _slot_of(slots, keys, keys, row)
+        if slots[slot + 1] == 0:
+            slots[slot], slots[slot + 1] = tags[row], row + 1
+            groups[row], leaders[count] = count, row
+            count += 1
+        else:
+            groups[row] = groups[slots[slot + 1] - 1]
+    return count
+
+
+@kernel
+def _find_each(
+    slots: Ints,
+    known: Words,
+    starts: Ints,
+    stops: Ints,
+    strings: Bytes,
+    tags: Words,
+    ats: Ints,
+    ends: Ints,
+    data: Bytes,
+    found: OutInts,
+) -> None:
+    keys, asked = (known, starts, stops, strings), (tags, ats, ends, data)
+    for row in range(len(tags)):
+        found[row] = slots[_slot_of(slots, keys, asked, row) + 1] - 1
+
+
+class TaggedKeys(NamedTuple):
+    tags: Words
+    starts: Ints  # These three are empty for numbers.
+    stops: Ints
+    data: Bytes
+
+    @classmethod
+    def of_numbers(cls, words: Words) -> "TaggedKeys":
+        return cls(words, _NOTHING, _NOTHING, _NOTHING.view(np.uint8))
+
+    @classmethod
+    def of_strings(cls, offsets: Ints, data: Bytes, codes: Ints | None = None) -> "TaggedKeys":
+        """The strings `data[offsets[i]:offsets[i + 1]]`, or those that `codes` pick."""
+        codes = np.arange(len(offsets) - 1) if codes is None else np.ascontiguousarray(codes)
+        tags, (starts, stops) = np.empty(len(codes), uint64), np.empty((2, len(codes)), np.int64)
+        _tag_each(offsets, data, codes, tags, starts, stops)
+        return cls(tags, starts, stops, data)
+
+
+class KeyIndex:
+    """Finds keys among `keys`, which are of the same kind: numbers, or strings."""
+
+    def __init__(self, keys: TaggedKeys) -> None:
+        self.slots, self.keys = _build(keys)[0], keys
+
+    def find(self, keys: TaggedKeys) -> Ints:
+        """The first position of each key, or -1."""
+        found = np.empty(len(keys.tags), np.int64)
+        _find_each(self.slots, *self.keys, *keys, found)
+        return found
+
+
+def group(keys: TaggedKeys) -> tuple[Ints, Ints]:
+    """Number the distinct keys in order of appearance.
+
+    Returns each key's number, and each number's first position.
+    """
+    return _build(keys)[1:]
+
+
+def _build(keys: TaggedKeys) -> tuple[Ints, Ints, Ints]:
+    rows = len(keys.tags)
+    slots = np.zeros(4 << (rows * 3 // 4).bit_length(), np.int64)
+    groups, leaders = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    count = _insert(slots, *keys, groups, leaders)
+    return slots, groups, leaders[:count]

@@ -1,0 +1,78 @@
+"""A batch of rows on its way through a job."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from shardmill.core.columns import Column, Texts, to_batch
+from shardmill.core.errors import DataError
+from shardmill.core.schema import ROW_ID, SPLIT
+
+TRAIN = "train"
+
+
+class RowError(DataError):
+    """Some rows of a batch cannot be processed. Whoever knows their file can say where they are."""
+
+    def __init__(self, cause: str, detail: str = "", rows: ArrayLike = ()) -> None:
+        super().__init__(f"{cause}: {detail}")
+        self.cause, self.detail, self.rows = cause, detail, np.array(rows, np.uint64)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    columns: dict[str, Column]
+    ids: NDArray[np.uint64]  # Unique, and the same in every run on the same inputs.
+    splits: NDArray[np.int64]  # Positions in `split_names`.
+    split_names: tuple[str, ...] = (TRAIN,)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def in_split(self, name: str) -> NDArray[np.bool_]:
+        return self.splits == (self.split_names.index(name) if name in self.split_names else -1)
+
+    def count_by_split(self, flags: NDArray[np.bool_]) -> dict[str, int]:
+        counts = np.bincount(self.splits[flags], minlength=len(self.split_names))
+        return dict(zip(self.split_names, counts.tolist(), strict=True))
+
+    def keep(self, flags: NDArray[np.bool_]) -> "Rows":
+        if flags.all():
+            return self
+        rows = np.flatnonzero(flags)
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Rows(columns, self.ids[rows], self.splits[rows], self.split_names)
+
+    def select(self, names: Iterable[str]) -> "Rows":
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def to_arrow(self) -> pa.RecordBatch:
+        batch = to_batch(self.columns | {ROW_ID: Column("uint64", self.ids)})
+        names = Texts.from_list([name.encode() for name in self.split_names]).pool
+        codes = Column("int16", self.splits.astype(np.int16)).to_arrow()
+        splits = pa.DictionaryArray.from_arrays(codes, names.view(pa.large_string()))
+        return batch.append_column(SPLIT, splits)
+
+    @classmethod
+    def from_arrow(cls, batch: pa.RecordBatch) -> "Rows":
+        """Rows without a split are train. Rows without ids are numbered within the batch."""
+        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        splits, ids = arrays.pop(SPLIT, None), arrays.pop(ROW_ID, None)
+        columns = {}
+        for name, array in arrays.items():
+            try:
+                columns[name] = Column.from_arrow(array)
+            except DataError as error:
+                raise DataError(f"column {name!r}: {error}") from None
+        numbers = np.arange(len(batch)) if ids is None else Column.from_arrow(ids).values
+        rows = cls(columns, numbers.astype(np.uint64), np.zeros(len(batch), np.int64))
+        if splits is None:
+            return rows
+        if splits.null_count:
+            raise DataError(f"column {SPLIT!r} has a missing value")
+        splits = splits.dictionary_encode()
+        codes = Column.from_arrow(splits.indices).values.astype(np.int64)
+        return replace(rows, splits=codes, split_names=tuple(splits.dictionary.to_pylist()))

@@ -1,0 +1,95 @@
+"""Commits on a local or mounted disk, where `flock` keeps runs apart."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+
+from shardmill.core import locations
+from shardmill.io.dataset.commit.store import Lease, Store
+from shardmill.io.storage import files
+
+
+class _FileLock(Lease):
+    """Its file, and the folders made for it, are there only while they are in use."""
+
+    poll_seconds = 0.02
+
+    def __init__(self, path: str) -> None:
+        self._path, self._staging = path, os.path.dirname(path)
+        self._dataset = os.path.dirname(self._staging)
+        self._makes_dataset = not os.path.exists(self._dataset)
+
+    def try_take(self) -> bool:
+        while True:
+            # A holder removes file and folder as it leaves, which may be between any two steps.
+            with suppress(FileNotFoundError), ExitStack() as stack:
+                os.makedirs(self._dataset, exist_ok=True)
+                with suppress(FileExistsError):
+                    os.mkdir(self._staging)
+                stream = stack.enter_context(open(self._path, "ab"))
+                try:
+                    fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return False
+                if os.path.samestat(os.fstat(stream.fileno()), os.stat(self._path)):
+                    self._open = stack.pop_all()
+                    return True
+            if os.path.islink(self._staging) or os.path.islink(self._path):
+                os.stat(self._path)  # A broken link would not mend by waiting.
+
+    def confirm(self) -> None:
+        """The kernel takes a lock only from a dead process."""
+
+    def release(self) -> None:
+        with self._open, suppress(OSError):
+            os.remove(self._path)
+        STORE.prune(self._staging)
+        if self._makes_dataset:
+            STORE.prune(self._dataset)
+
+
+class _LocalStore(Store):
+    def lease(self, path: str) -> Lease:
+        return _FileLock(path)
+
+    def names(self, folder: str) -> set[str]:
+        try:
+            return set(os.listdir(folder))
+        except FileNotFoundError:
+            return set()
+
+    def publish(self, path: str, content: bytes, version: str | None, drafts: str) -> bool:
+        """The lock cannot be lost, so the version cannot have changed."""
+        draft = locations.join(drafts, "_manifest")
+        files.write_bytes(draft, content)
+        _sync(draft)
+        os.replace(draft, path)
+        if version:  # What it replaced is about to be deleted.
+            _sync(os.path.dirname(path))
+        return True
+
+    def fence(self, path: str) -> None:
+        """That holder is dead."""
+
+    def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
+        for path in paths:
+            action(path)
+
+    def flush(self, paths: list[str]) -> None:
+        self.for_each(_sync, [*paths, *set(map(os.path.dirname, paths))])
+
+    def prune(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+STORE = _LocalStore()

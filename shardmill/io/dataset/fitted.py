@@ -1,0 +1,124 @@
+"""Fitted state: the graph and its statistics, as JSON and Parquet. See docs/formats.md."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.schema import ColumnType
+from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.storage import files
+from shardmill.transforms.expressions.graph import Graph, Node, Sees
+from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.program import Program
+
+FORMAT_VERSION = 1
+STATE = "state.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """What is loaded holds the features of the program, and not its filters or its split."""
+
+    program: Program
+    tables: dict[int, Table]
+    expressions: dict[str, Any] = field(default_factory=dict)  # features, artifacts and labels.
+    optional: frozenset[str] = frozenset()  # Inputs that were missing in some row.
+
+    def tables_for(self, program: Program) -> dict[int, Table]:
+        """The statistics of another program that computes the same things."""
+        tables = {}
+        for position in program.analyzers:
+            node, own = (
+                program.graph[position],
+                self.program.graph.find(program.graph.digests[position]),
+            )
+            if own is not None and own in self.tables:
+                tables[position] = self.tables[own]
+            elif node.analyzer.is_stored:
+                raise SpecError(f"the earlier fit has no statistic for {node.text}", ("fitted",))
+        return tables
+
+    def save(self, folder: str) -> None:
+        program = self.program
+        statistics: dict[int, dict[str, Any]] = {}
+        for position, table in self.tables.items():
+            if table.keys:
+                statistics[position] = entry = {"file": f"statistic-{position}.parquet"}
+                buffer = pa.BufferOutputStream()
+                pq.write_table(
+                    pa.Table.from_batches([table.to_arrow()]), buffer, use_dictionary=False
+                )
+                files.write_bytes(locations.join(folder, entry["file"]), buffer.getvalue())
+            else:
+                statistics[position] = {name: _to_json(v) for name, v in table.values.items()}
+        used = program.columns(range(len(program.graph.nodes)))
+        state = {
+            "format_version": FORMAT_VERSION,
+            "inputs": {name: str(program.inputs[name]) for name in used},
+            "optional": sorted(self.optional),
+            "expressions": self.expressions,
+            "features": program.features,
+            "labels": program.labels,
+            "artifacts": program.artifacts,
+            "nodes": [_node_to_json(node) for node in program.graph.nodes],
+            "statistics": statistics,
+        }
+        files.write_bytes(locations.join(folder, STATE), json.dumps(state).encode())
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Fitted":
+        """From a dataset, or from a copy of its folder of fitted state."""
+        return cls.load(fitted_folder(os.fspath(path)))
+
+    @classmethod
+    def load(cls, folder: str) -> "Fitted":
+        try:
+            state = json.loads(files.read_bytes(locations.join(folder, STATE)))
+            if state["format_version"] > FORMAT_VERSION:
+                raise DataError(f"{folder} was written by a newer shardmill; upgrade to read it")
+            graph = Graph(_node_from_json(node) for node in state["nodes"])
+            inputs = {name: ColumnType.parse(text) for name, text in state["inputs"].items()}
+            program = Program(graph, inputs, state["features"], state["labels"], state["artifacts"])
+            tables = {int(at): _load_table(folder, one) for at, one in state["statistics"].items()}
+            return cls(program, tables, state["expressions"], frozenset(state["optional"]))
+        except (OSError, ValueError, KeyError) as error:
+            raise DataError(f"the fitted state in {folder} cannot be read: {error}") from None
+
+
+def fitted_folder(path: str) -> str:
+    if files.exists(locations.join(path, STATE)):
+        return path
+    relative = Manifest.read(path).fitted
+    if relative is None:
+        raise DataError(f"{path} has no fitted state: it was written without fitting")
+    return locations.join(path, relative)
+
+
+def _node_to_json(node: Node) -> dict[str, Any]:
+    plain = {"op": node.op, "inputs": node.inputs, "options": node.options, "text": node.text}
+    return plain | ({"sees": vars(node.sees)} if node.sees else {})
+
+
+def _node_from_json(node: dict[str, Any]) -> Node:
+    sees = Sees(**node["sees"]) if "sees" in node else None
+    return Node(node["op"], tuple(node["inputs"]), node["options"], node["text"], sees)
+
+
+def _to_json(values: np.ndarray) -> dict[str, Any]:
+    items = values.astype(object)
+    items[~np.isfinite(values)] = values[~np.isfinite(values)].astype(str)  # JSON has no NaN.
+    return {"dtype": values.dtype.name, "values": items.tolist()}
+
+
+def _load_table(folder: str, entry: dict[str, Any]) -> Table:
+    if "file" in entry:
+        content = pa.BufferReader(files.read_bytes(locations.join(folder, entry["file"])))
+        return Table.from_arrow(pq.ParquetFile(content).read())
+    return Table([], {name: np.array(one["values"], one["dtype"]) for name, one in entry.items()})

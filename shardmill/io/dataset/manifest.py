@@ -1,0 +1,140 @@
+"""manifest.json: what a dataset is. Its layout is a stored format; see docs/formats.md."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.io.formats.tfrecord.features import Feature, Layout
+from shardmill.io.storage import files
+from shardmill.io.storage.files import File
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+BASE_PARTITION = "base"
+
+
+class Shard(BaseModel):
+    path: str  # Relative to the dataset.
+    records: int
+    bytes: int  # Of the file as stored.
+    crc32c: int  # Of the file as stored.
+
+
+class SplitFiles(BaseModel):
+    """One split of one partition. An empty split has no shards."""
+
+    shards: list[Shard] = []
+    layout: Layout | None = None  # Only where all features are numeric, fixed and present.
+    missing: dict[str, int] = {}  # Rows without a value, by feature; zeros are left out.
+    nan: dict[str, int] = {}  # Rows that hold a NaN.
+    unseen: dict[str, int] = {}  # Rows that met a key or token absent from the fit, by expression.
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+
+class Accounting(BaseModel):
+    """read = written + filtered + rejected."""
+
+    read: int = 0
+    filtered: dict[str, int] = {}  # By the first rule that dropped the row.
+    rejected: dict[str, int] = {}  # Quarantined records, by cause.
+    written: dict[str, int] = {}  # By split.
+
+
+class Partition(BaseModel):
+    """What one run added."""
+
+    run: str
+    fingerprint: str  # Of the spec and the inputs.
+    inputs: list[File]
+    rows: Accounting
+    splits: dict[str, SplitFiles]
+    quarantine: list[str] = []  # Files of bad records, relative to the dataset.
+
+    @property
+    def paths(self) -> list[str]:
+        shards = [shard.path for split in self.splits.values() for shard in split.shards]
+        return [*shards, *self.quarantine]
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    written_by: str
+    spec: dict[str, Any]
+    features: dict[str, Feature]
+    labels: list[str] = []
+    compression: Literal["gzip"] | None = None
+    fitted: str | None = None  # The folder of fitted state, relative to the dataset.
+    fitted_files: list[str] = []  # What that folder holds, relative to the dataset.
+    columns: dict[str, str] = {}  # The types of the input columns in use, which an append keeps.
+    program: str = ""  # A digest of what the spec computes from them.
+    partitions: dict[str, Partition]
+
+    @classmethod
+    def read(cls, dataset: str | os.PathLike[str]) -> "Manifest":
+        path = locations.join(os.fspath(dataset), MANIFEST)
+        while True:
+            try:
+                return cls.parse(files.read_bytes(path), path)
+            except (FileNotFoundError, NotADirectoryError):
+                if not files.exists(path):  # On GCS, a commit ends a read of the old manifest.
+                    message = f"{dataset} is not a finished dataset: it has no {MANIFEST}"
+                    raise DataError(message) from None
+
+    @classmethod
+    def parse(cls, content: bytes, path: str) -> "Manifest":
+        try:
+            stored = json.loads(content)
+            if stored["format_version"] > FORMAT_VERSION:
+                raise DataError(f"{path} was written by a newer shardmill; upgrade to read it")
+            return cls.model_validate(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{path} is not a shardmill manifest: {error}") from None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    @property
+    def paths(self) -> list[str]:
+        """All files but the manifest, relative to the dataset."""
+        return [*self.fitted_files, *(p for part in self.partitions.values() for p in part.paths)]
+
+    @property
+    def runs(self) -> list[str]:
+        return [partition.run for partition in self.partitions.values()]
+
+    @property
+    def split_names(self) -> list[str]:
+        return list({name: 0 for part in self.partitions.values() for name in part.splits})
+
+    @property
+    def rows(self) -> Accounting:
+        """The accounting of all partitions together."""
+        filtered, rejected, written = Counter[str](), Counter[str](), Counter[str]()
+        for part in self.partitions.values():
+            filtered.update(part.rows.filtered)
+            rejected.update(part.rows.rejected)
+            written.update(part.rows.written)
+        read = sum(part.rows.read for part in self.partitions.values())
+        return Accounting(read=read, filtered=filtered, rejected=rejected, written=written)
+
+    def select(self, split: str, partitions: Iterable[str] | None = None) -> list[SplitFiles]:
+        """A split's files in the named partitions, by default all, in order of partition name."""
+        if split not in self.split_names:
+            raise SpecError(f"no split {split!r}; {did_you_mean(split, self.split_names)}")
+        names = sorted(set(self.partitions if partitions is None else partitions))
+        self.check_partitions(names)
+        return [self.partitions[name].splits.get(split, SplitFiles()) for name in names]
+
+    def check_partitions(self, names: Iterable[str]) -> None:
+        for name in sorted(names):
+            if name not in self.partitions:
+                raise SpecError(f"no partition {name!r}; {did_you_mean(name, self.partitions)}")

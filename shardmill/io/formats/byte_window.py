@@ -1,0 +1,77 @@
+"""A file's bytes, a block at a time, for readers whose records can straddle two blocks."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+import numpy as np
+
+from shardmill.core.kernels.compiler import Bytes, OutBytes
+
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+class ByteWindow:
+    """The unread part of a byte range, or of `blocks` where the file must be decoded first."""
+
+    def __init__(
+        self, stream: BinaryIO, start: int, stop: int, blocks: Iterator[bytes] | None = None
+    ) -> None:
+        stream.seek(start)
+        self._stream, self._left, self._blocks = stream, stop - start, blocks
+        self.data: Bytes = np.empty(0, np.uint8)
+        self.offset, self.at = start, 0  # Of `data` in the file, and of the reader in `data`.
+        self.damage = ""  # Why a compressed stream ended early.
+
+    @property
+    def is_seekable(self) -> bool:
+        """Whether another window can start at an offset that this one found."""
+        return self._blocks is None
+
+    def extend(self, size: int) -> bool:
+        """Drop what was read and add about `size` bytes. False at the end."""
+        rest = self.data[self.at :]
+        if self._blocks is None:
+            data = np.empty(len(rest) + min(size, self._left), np.uint8)
+            data[: len(rest)] = rest
+            added = read_into(self._stream, data[len(rest) :])
+            self._left -= added
+            self.data = data[: len(rest) + added]
+        else:
+            blocks, added = [rest], 0
+            try:
+                while added < size and (block := next(self._blocks, None)) is not None:
+                    blocks.append(np.frombuffer(block, np.uint8))
+                    added += len(block)
+            except (zlib.error, zipfile.BadZipFile, EOFError) as error:
+                self.damage = str(error) or "it ends in the middle"
+            self.data = np.concatenate(blocks)
+        self.offset, self.at = self.offset + self.at, 0
+        return added > 0
+
+    def skip_to(self, offset: int) -> None:
+        """Pass over what lies before `offset`, if anything does."""
+        while self.offset + len(self.data) < offset:
+            self.at = len(self.data)
+            if not self.extend(min(offset - self.offset - self.at, 1 << 20)):
+                return
+        self.at = max(self.at, offset - self.offset)
+
+
+def read_into(stream: BinaryIO, target: OutBytes) -> int:
+    return cast(int, stream.readinto(target))  # type: ignore[attr-defined]
+
+
+def inflate(stream: BinaryIO) -> Iterator[bytes]:
+    """Every member of a gzip or zlib stream, up to any damage, in blocks of bounded size."""
+    pending = stream.read(1 << 16)
+    while pending:
+        member = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        while not member.eof:
+            block = member.decompress(pending, 1 << 20)
+            if not block and not pending and not member.eof:
+                raise EOFError
+            yield block
+            pending = member.unused_data if member.eof else member.unconsumed_tail
+            pending = pending or stream.read(1 << 16)

@@ -1,0 +1,113 @@
+"""CSV and TSV files. A record is a row of data that is not blank, numbered from 0."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import Schema
+from shardmill.io.formats.bad_records import Faults, Reject, ignore
+from shardmill.io.formats.csv.dialect import Dialect, read_dialect
+from shardmill.io.formats.csv.rows import Rows, read_rows, split_fields
+from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request, sound_rows
+from shardmill.io.formats.text.text_files import open_text, reject_damage
+from shardmill.io.formats.text.values import count_looks, infer_type, parse_column
+
+
+@dataclass(frozen=True)
+class CsvPiece(Piece):
+    first_line: int
+    dialect: Dialect
+
+
+class CsvFormat(Format):
+    """Each file has a dialect of its own, which is found when it is cut."""
+
+    def schema(self, source: Input, sample_bytes: int) -> Schema:
+        for name, text in self.spec.types.items():
+            if "[" in text:
+                message = f"a CSV field holds one value, so it cannot be {text}"
+                raise SpecError(message, ("source", "schema", name))
+        if (piece := self._whole(source)) is None:
+            return {}
+        looks = {name: Counter[str]() for name in piece.dialect.names}
+        for rows in self._rows(piece, ignore, min(sample_bytes, 4 << 20)):
+            for name, strings in self._fields(rows, piece.dialect, list(looks))[0].items():
+                looks[name] += count_looks(strings)
+            if rows.stops[-1] >= sample_bytes:
+                break
+        return {name: infer_type(counted) for name, counted in looks.items()}
+
+    def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
+        if (whole := self._whole(source)) is None:
+            return list(super().cut(source, piece_bytes))
+        with open_text(source.path, self.spec.encoding, 0, source.size) as window:
+            if source.size <= 1.5 * piece_bytes or not window.is_seekable:
+                return [whole]
+        marks = [(whole.start, 0, whole.first_line)]
+        for rows in self._rows(whole, ignore, min(piece_bytes, 1 << 20)):
+            if rows.first_record and rows.offsets[0] - marks[-1][0] >= piece_bytes:
+                marks.append((int(rows.offsets[0]), rows.first_record, int(rows.lines[0])))
+        return [
+            CsvPiece(source, start, stop, record, stop - start, line, whole.dialect)
+            for (start, record, line), (stop, _, _) in pairwise([*marks, (source.size, 0, 0)])
+        ]
+
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        path = piece.input.path
+        if not isinstance(piece, CsvPiece):  # It has no rows, unless damage hides them.
+            with open_text(path, self.spec.encoding, 0, piece.stop) as window:
+                window.skip_to(sys.maxsize)
+                reject_damage(window, path, 0, request.reject)
+            return
+        dialect = piece.dialect
+        request.check_columns(dialect.names, path)
+        wanted = [name for name in dialect.names if name in request.columns]
+        for rows in self._rows(piece, request.reject, request.batch_bytes):
+            fields, faults = self._fields(rows, dialect, wanted)
+            sound = sound_rows(len(rows), faults)
+            columns = {}
+            for name, strings in fields.items():
+                kind, declared = request.columns[name], self.spec.declares(name)
+                columns[name], misfits = parse_column(
+                    name, strings, kind, dialect.notation, declared=declared
+                )
+                faults = {int(sound[row]): fault for row, fault in misfits.items()} | faults
+            request.reject_rows(faults, partial(rows.bad, path))
+            chunk = Chunk(columns, sound + rows.first_record, rows.offsets[sound])
+            yield chunk.take(np.flatnonzero(~np.isin(sound, list(faults))))
+
+    def _whole(self, source: Input) -> CsvPiece | None:
+        if (dialect := read_dialect(source.files[0], self.spec)) is None:
+            return None
+        return CsvPiece(source, 0, source.size, 0, source.size, dialect.data_line, dialect)
+
+    def _rows(self, piece: CsvPiece, reject: Reject, block_bytes: int) -> Iterator[Rows]:
+        path, dialect = piece.input.path, piece.dialect
+        with open_text(path, self.spec.encoding, piece.start, piece.stop) as window:
+            window.skip_to(dialect.data_offset)
+            yield from read_rows(
+                window,
+                path,
+                dialect.syntax,
+                reject,
+                width=len(dialect.names),
+                first_line=piece.first_line,
+                first_record=piece.first_record,
+                block_bytes=block_bytes,
+            )
+
+    def _fields(
+        self, rows: Rows, dialect: Dialect, wanted: list[str]
+    ) -> tuple[dict[str, pa.Array], Faults]:
+        """The fields of the rows that have the header's shape, and the faults of the others."""
+        texts, faults = rows.texts(len(dialect.names))
+        texts = texts.take(sound_rows(len(rows), faults)) if faults else texts
+        missing = self.spec.csv.missing
+        return split_fields(texts, dialect.syntax, dialect.names, wanted, missing), faults

@@ -1,0 +1,131 @@
+"""What a source format must do: tell a file's schema, cut it into pieces, and read a piece."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError
+from shardmill.core.schema import Schema
+from shardmill.io.formats.bad_records import BadRecord, Faults, Reject
+from shardmill.io.storage.files import File
+from shardmill.spec.source import SourceSpec
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a dataset's own description says of its shards."""
+
+    types: Schema
+    raw: frozenset[str]  # The features that hold packed numbers.
+
+
+@dataclass(frozen=True)
+class Input:
+    """One file, one file for each column of `source.arrays`, or some images of one folder."""
+
+    ordinal: int
+    files: tuple[File, ...]
+    split: str | None = None
+    stored: Stored | None = field(default=None, compare=False)
+
+    @property
+    def path(self) -> str:
+        return self.files[0].path
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of an input that one worker can read alone."""
+
+    input: Input
+    start: int  # In the format's own unit, such as bytes or rows.
+    stop: int
+    first_record: int
+    size: int  # About how many bytes of the file it covers.
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read."""
+
+    columns: Schema
+    known: Schema  # All the source's columns.
+    strict: bool  # The job uses every column, so one outside `known` would be lost: an error.
+    reject: Reject
+
+    @property
+    def batch_bytes(self) -> int:
+        """A few MB; more for wide tables, so that the cost per column stays a small share."""
+        return min(max(4 << 20, len(self.columns) << 15), 64 << 20)
+
+    def check_columns(self, names: Iterable[str], path: str) -> None:
+        """For a file whose header lists its columns."""
+        for name in names:
+            if self.strict and name not in self.known:
+                raise DataError(
+                    f"{path} has the column {name!r}, which would be lost: the sampled files lack "
+                    "it, or its type is not supported; declare it under source.schema, or list "
+                    "the `features` to keep"
+                )
+
+    def reject_rows(self, faults: Faults, bad: Callable[[int, str, str], BadRecord]) -> None:
+        for row in sorted(faults):
+            self.reject(bad(row, *faults[row]))
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Rows of one piece."""
+
+    columns: dict[str, Column]
+    records: NDArray[np.int64]  # Each row's number in its file, from 0.
+    offsets: NDArray[np.int64] | None = None  # Each row's byte offset, where it has one.
+
+    def take(self, rows: NDArray[np.int64]) -> "Chunk":
+        """The rows at these rising positions."""
+        if len(rows) == len(self.records):
+            return self
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Chunk(columns, self.records[rows], offsets)
+
+
+def sound_rows(count: int, faults: Faults) -> NDArray[np.int64]:
+    return np.delete(np.arange(count), list(faults))
+
+
+class Format(ABC):
+    """Instances are pickled to the workers. A result never depends on where pieces are cut."""
+
+    aligns = False  # Whether it can read `source.arrays`.
+    is_costly = True  # Whether reading costs more than keeping decoded rows for later phases.
+    has_header = True  # Whether a file names all its columns, so that a sample misses none.
+    row_is_file = False  # Whether each of an input's files is one record.
+    sampled_files = 64  # How many inputs the schema is inferred from.
+    derived: frozenset[str] = frozenset()  # The columns that come from a file's place.
+
+    def __init__(self, spec: SourceSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def schema(self, source: Input, sample_bytes: int) -> Schema:
+        """The types of its columns, from a header or a sample. Empty for an empty file."""
+
+    def cut(self, source: Input, piece_bytes: int) -> Iterable[Piece]:
+        """Pieces of about `piece_bytes`, which together hold each record once.
+
+        A piece whose `stop` is moved to a later piece's must read on through that one.
+        """
+        return [Piece(source, 0, source.size, 0, source.size)]
+
+    @abstractmethod
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        """The piece's columns. `Source` casts them to the wanted types and adds absent ones."""

@@ -1,0 +1,109 @@
+"""Lines that each hold a JSON object, through Arrow's parser, with a verdict on each line."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from shardmill.core.kernels.compiler import Ints
+from shardmill.io.formats.bad_records import DECLARE, Faults
+from shardmill.io.formats.text.text_files import Lines, as_strings, joined, matches
+
+# The keys that lead to a value, with None where a list is entered on the way.
+Route = tuple[str | None, ...]
+
+_MAX_DEPTH = 100
+
+
+def object_lines(lines: Lines) -> tuple[pa.Array, Ints, Faults]:
+    """The lines, those of them that are worth parsing, and the faults of others that are not blank.
+
+    Arrow's parser crashes on a bare `null` and on very deep nesting, so it never sees them.
+    """
+    strings, faults = as_strings(lines.data, lines.bounds)
+    is_object = matches(strings, r"^\s*\{") & matches(strings, r"\}\s*$")
+    for row in np.flatnonzero(~is_object & matches(strings, r"\S")).tolist():
+        faults[row] = "malformed record", "it is not one whole JSON object"
+    for row in _too_deep(strings).tolist():
+        faults[row] = "malformed record", f"its brackets are unmatched, or over {_MAX_DEPTH} deep"
+        is_object[row] = False
+    return strings, np.flatnonzero(is_object), faults
+
+
+def _too_deep(strings: pa.Array) -> Ints:
+    text = np.frombuffer(joined(strings).read_buffer(), np.uint8)
+    ends = np.cumsum(pc.binary_length(strings))
+    owners = np.searchsorted(ends, np.flatnonzero(text | 0x20 == ord("{")), "right")  # And "[".
+    rows = np.flatnonzero(np.bincount(owners) > _MAX_DEPTH)
+    # Each round takes away the innermost pairs of brackets.
+    brackets = pc.replace_substring_regex(strings.take(rows), r'"([^"\\]|\\.)*"|[^\[\]{}"]+', "")
+    for _ in range(_MAX_DEPTH):
+        brackets = pc.replace_substring_regex(brackets, r"\[\]|\{\}", "")
+    return rows[np.asarray(pc.binary_length(brackets)) > 0]
+
+
+def parse_objects(
+    strings: pa.Array, rows: Ints, fields: pa.Schema | None, *, others: bool
+) -> Iterator[tuple[Ints, pa.Table | tuple[str, str]]]:
+    """Runs of `rows` with their table, and single rows with their fault.
+
+    Keys outside `fields` are read only if `others`. Arrow fails all or none, so halve what fails.
+    """
+    if not len(rows):
+        return
+    is_run = rows[-1] - rows[0] + 1 == len(rows)
+    content = joined(strings[rows[0] : rows[-1] + 1] if is_run else strings.take(rows))
+    try:
+        table = pa.json.read_json(
+            content,
+            pa.json.ReadOptions(use_threads=False, block_size=content.size() + 1),
+            pa.json.ParseOptions(fields, False, "infer" if others else "ignore"),
+        )
+        if table.num_rows != len(rows):
+            raise ValueError(f"there are {table.num_rows} values rather than one")
+    except ValueError as error:
+        if len(rows) == 1:
+            yield rows, _fault(str(error))
+            return
+    else:
+        yield rows, table
+        return
+    for half in np.array_split(rows, 2):
+        yield from parse_objects(strings, half, fields, others=others)
+
+
+def _fault(message: str) -> tuple[str, str]:
+    message = message.removeprefix("JSON parse error: ").removesuffix(" in row 0")
+    if "changed from" in message or message.startswith("Failed to convert"):
+        return "wrong type", f"{message}; {DECLARE}"
+    return "malformed record", message
+
+
+def routes(fields: pa.Schema | pa.StructType, outer: Route = ()) -> Iterator[Route]:
+    """The route to each value that is not an object or a list of objects."""
+    for field in fields:
+        route, kind = (*outer, field.name), field.type
+        if pa.types.is_list(kind) and pa.types.is_struct(kind.value_type):
+            yield from routes(kind.value_type, (*route, None))
+        else:
+            yield from routes(kind, route) if pa.types.is_struct(kind) else [route]
+
+
+def fields_at(types: dict[Route, pa.DataType]) -> pa.Schema:
+    """The schema that has these types at these routes. Of routes that clash, one is left out."""
+
+    def build(branch: dict[Route, pa.DataType]) -> Any:
+        if len(branch) == 1 and () in branch:
+            return branch[()]
+        steps: dict[str | None, dict[Route, pa.DataType]] = {}
+        for route, kind in branch.items():
+            if route:
+                steps.setdefault(route[0], {})[route[1:]] = kind
+        if None in steps:
+            return pa.list_(build(steps[None]))
+        return pa.struct({key: build(rest) for key, rest in steps.items()})
+
+    return pa.schema(list(build(types)))

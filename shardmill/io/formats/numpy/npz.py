@@ -1,0 +1,91 @@
+"""`.npz` files: each array is a column."""
+
+import io
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import BinaryIO, cast
+
+from shardmill.core.errors import DataError
+from shardmill.io.formats.format import Chunk, Input, Piece, Request
+from shardmill.io.formats.numpy.header import read_header
+from shardmill.io.formats.numpy.npy import NpyFormat, OpenArray
+from shardmill.io.storage import files
+
+
+class NpzFormat(NpyFormat):
+    aligns = False
+    is_costly = True
+
+    def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
+        if source.size > piece_bytes:
+            with ExitStack() as stack:
+                if any(member.compress_type for member in _open(source.path, stack)[1].infolist()):
+                    piece_bytes = source.size
+        return super().cut(source, piece_bytes)
+
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        with _naming_damage(piece.input.path):
+            yield from super().read(piece, request)
+
+    def open(self, source: Input, stack: ExitStack) -> list[OpenArray]:
+        stream, archive = _open(source.path, stack)
+        with _naming_damage(source.path):
+            arrays = [
+                _open_member(stream, archive, member, source.path)
+                for member in archive.infolist()
+                if member.filename.endswith(".npy")
+            ]
+        lengths = {array.name: array.header.shape[0] for array in arrays}
+        counts = set(lengths.values()) - {1}
+        if len(counts) > 1:
+            counts = {lengths[name] for name in self.spec.types if name in lengths} - {1}
+            if len(counts) != 1:
+                listed = ", ".join(f"{name} has {rows}" for name, rows in lengths.items())
+                raise DataError(
+                    f"the arrays in {source.path} differ in their rows: {listed}; "
+                    "declare one under source.schema to read those of its length"
+                )
+        rows = max(counts, default=1)
+        return [
+            replace(array, repeats=lengths[array.name] != rows)
+            for array in arrays
+            if lengths[array.name] in (1, rows)
+        ]
+
+
+@contextmanager
+def _naming_damage(path: str) -> Iterator[None]:
+    """A zip's checksum covers a whole array, so it cannot tell which rows are sound."""
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise DataError(f"{path} is damaged or is not a .npz file: {error}") from None
+
+
+def _open(path: str, stack: ExitStack) -> tuple[BinaryIO, zipfile.ZipFile]:
+    stream = stack.enter_context(files.open_file(path))
+    with _naming_damage(path):
+        return stream, stack.enter_context(zipfile.ZipFile(stream))
+
+
+def _open_member(
+    stream: BinaryIO, archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str
+) -> OpenArray:
+    name, path = member.filename.removesuffix(".npy"), f"{path}/{member.filename}"
+    if member.header_offset < 0:
+        raise zipfile.BadZipFile("its directory points outside it")
+    content = cast(BinaryIO, archive.open(member))
+    header = read_header(content, path)
+    if member.compress_type:
+        if header.fortran_order:  # Its rows need seeks, and each would unpack it from the start.
+            content = io.BytesIO(archive.read(member))
+        return OpenArray(name, path, content, header, member.file_size)
+    # zipfile seeks by reading, so go around it: the member follows its local header.
+    stream.seek(member.header_offset + 26)
+    start = member.header_offset + 30 + sum(struct.unpack("<2H", stream.read(4)))
+    header = replace(header, data_offset=start + header.data_offset)
+    return OpenArray(name, path, stream, header, start + member.file_size)

@@ -1,0 +1,1 @@
+"""Plain text files, and what CSV and JSON share with them."""

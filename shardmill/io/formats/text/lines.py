@@ -1,0 +1,77 @@
+"""What the formats whose records are lines share: cutting, and reading aligned files in step."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+
+from shardmill.core.errors import DataError
+from shardmill.io.formats.bad_records import BadRecord, Reject, ignore
+from shardmill.io.formats.format import Format, Input, Piece
+from shardmill.io.formats.text.text_files import Lines, open_text, read_lines
+
+
+@dataclass(frozen=True)
+class LinePiece(Piece):
+    """`start` and `stop` are bytes of the first file. The others are read as far as it goes."""
+
+    starts: tuple[int, ...]  # In each file.
+
+
+class LineFormat(Format):
+    """A format whose records are lines, numbered from 0, blank ones included."""
+
+    def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
+        marks = [(0, (0,) * len(source.files))]
+        if source.size > 1.5 * piece_bytes and self._is_seekable(source):
+            for blocks in self.lines(whole_piece(source), ignore, min(piece_bytes, 1 << 20)):
+                starts = tuple(int(lines.offsets[0]) for lines in blocks)
+                if blocks[0].first_line and sum(starts) - sum(marks[-1][1]) >= piece_bytes:
+                    marks.append((blocks[0].first_line, starts))
+        marks.append((0, tuple(file.size for file in source.files)))
+        return [
+            LinePiece(source, starts[0], stops[0], line, sum(stops) - sum(starts), starts)
+            for (line, starts), (_, stops) in pairwise(marks)
+        ]
+
+    def lines(self, piece: Piece, reject: Reject, block_bytes: int) -> Iterator[list[Lines]]:
+        """The same lines of each of the input's files."""
+        members = piece.input.files
+        starts = piece.starts if isinstance(piece, LinePiece) else [0] * len(members)
+        stops = [piece.stop, *(file.size for file in members[1:])]
+        damage: list[BadRecord] = []
+        with ExitStack() as stack:
+            readers = []
+            for file, start, stop in zip(members, starts, stops, strict=True):
+                window = stack.enter_context(open_text(file.path, self.spec.encoding, start, stop))
+                reader = read_lines(
+                    window, file.path, damage.append, piece.first_record, block_bytes
+                )
+                readers.append(reader)
+            pending = [next(reader, None) for reader in readers]
+            while len(blocks := [lines for lines in pending if lines]) == len(members):
+                count = min(map(len, blocks))
+                yield [lines[:count] for lines in blocks]
+                pending = [
+                    lines[count:] or next(reader, None)
+                    for lines, reader in zip(blocks, readers, strict=True)
+                ]
+        if damage:
+            reject(damage[0])
+        elif blocks and piece.stop == members[0].size:
+            short, long = members[pending.index(None)], members[pending.index(blocks[0])]
+            raise DataError(
+                f"{short.path} has {blocks[0].first_line} lines, "
+                f"but {long.path}, which is aligned with it, has more"
+            )
+
+    def _is_seekable(self, source: Input) -> bool:
+        for file in source.files:
+            with open_text(file.path, self.spec.encoding, 0, file.size) as window:
+                if not window.is_seekable:
+                    return False
+        return True
+
+
+def whole_piece(source: Input) -> Piece:
+    return Piece(source, 0, source.files[0].size, 0, source.size)

@@ -1,0 +1,223 @@
+"""Packed rows to TFRecords of `tf.train.Example`."""
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.columns import Column, Texts, splits_of
+from shardmill.core.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutInts, inline, kernel
+from shardmill.core.kernels.memory import copy_bytes, load32, load64, prefetch, store32
+from shardmill.io.formats.tfrecord.features import Feature, Layout, Slot
+from shardmill.io.formats.tfrecord.framing import FOOTER, HEADER, seal
+from shardmill.io.formats.tfrecord.packing import feature_of, pack
+from shardmill.io.formats.tfrecord.wire import (
+    BYTES_LIST,
+    FLOAT_LIST,
+    INT64_LIST,
+    field_size,
+    varint_size,
+    write_header,
+    write_varint,
+)
+
+_AHEAD = 8  # Rows. Shuffled ones lie far apart, and are fetched while earlier ones are encoded.
+_RAW = 4  # A bytes list of one value.
+_KINDS = {"bytes_list": BYTES_LIST, "float_list": FLOAT_LIST, "int64_list": INT64_LIST, "raw": _RAW}
+
+
+@inline
+def _size_at(rows: Bytes, at: int) -> int:
+    return int(np.int64(load32(rows, at)))
+
+
+@inline
+def _int_at(rows: Bytes, at: int) -> int:
+    return int(np.int64(load64(rows, at)))
+
+
+@inline
+def _values_size(rows: Bytes, at: int, stop: int, kind: int, padding: int) -> int:
+    """The encoded size of one feature's values."""
+    size = 0
+    if kind == INT64_LIST:
+        for position in range(at, stop, 8):
+            size += max(padding, varint_size(_int_at(rows, position)))
+    elif kind == BYTES_LIST:
+        while at < stop:
+            size += field_size(_size_at(rows, at))
+            at += 4 + _size_at(rows, at)
+    else:
+        size = stop - at
+    return size
+
+
+@inline
+def _list_size(values_size: int, kind: int) -> int:
+    bare = kind == BYTES_LIST or (values_size == 0 and kind != _RAW)
+    return values_size if bare else field_size(values_size)
+
+
+@inline
+def _entry_size(name_size: int, list_size: int) -> int:
+    return field_size(name_size) + field_size(field_size(list_size))
+
+
+@inline
+def _features_size(rows: Bytes, at: int, kinds: Ints, paddings: Ints, name_offsets: Ints) -> int:
+    total = 0
+    for column in range(len(kinds)):
+        size, at = _size_at(rows, at) - 1, at + 4
+        if size >= 0:
+            values_size = _values_size(rows, at, at + size, kinds[column], paddings[column])
+            name_size = name_offsets[column + 1] - name_offsets[column]
+            if kinds[column] != BYTES_LIST and values_size > 0 and name_size + values_size < 120:
+                total += name_size + values_size + 10  # Five headers, each of two bytes.
+            else:
+                total += field_size(_entry_size(name_size, _list_size(values_size, kinds[column])))
+            at += size
+    return total
+
+
+@kernel
+def _measure(
+    rows: Bytes, starts: Ints, kinds: Ints, paddings: Ints, name_offsets: Ints, sizes: OutInts
+) -> None:
+    for row in range(len(starts)):
+        prefetch(rows, starts[min(row + _AHEAD, len(starts) - 1)])
+        features_size = _features_size(rows, starts[row], kinds, paddings, name_offsets)
+        sizes[row] = HEADER + field_size(features_size) + FOOTER
+
+
+@kernel
+def _encode(
+    rows: Bytes,
+    starts: Ints,
+    kinds: Ints,
+    paddings: Ints,
+    name_offsets: Ints,
+    names: Bytes,
+    out: OutBytes,
+    value_starts: OutInts,
+) -> None:
+    """Also leaves, in `value_starts`, where each feature's values lie in the last record."""
+    to = 0
+    for at in starts:
+        payload = to + HEADER
+        to = write_header(out, payload, 1, _features_size(rows, at, kinds, paddings, name_offsets))
+        for column in range(len(kinds)):
+            stop, at = at + 3 + _size_at(rows, at), at + 4
+            if stop < at:
+                continue
+            kind, name = kinds[column], name_offsets[column]
+            name_size = name_offsets[column + 1] - name
+            values_size = _values_size(rows, at, stop, kind, paddings[column])
+            list_size = _list_size(values_size, kind)
+            to = write_header(out, to, 1, _entry_size(name_size, list_size))
+            to = write_header(out, to, 1, name_size)
+            copy_bytes(out, to, names, name, name_size)
+            to = write_header(out, to + name_size, 2, field_size(list_size))
+            to = write_header(out, to, BYTES_LIST if kind == _RAW else kind, list_size)
+            if list_size > values_size:
+                to = write_header(out, to, 1, values_size)
+            value_starts[column] = to
+            while at < stop:
+                if kind == INT64_LIST:
+                    number, at = _int_at(rows, at), at + 8
+                    to = write_varint(out, to, number, max(paddings[column], varint_size(number)))
+                    continue
+                size = stop - at
+                if kind == BYTES_LIST:
+                    size, at = _size_at(rows, at), at + 4
+                    to = write_header(out, to, 1, size)
+                copy_bytes(out, to, rows, at, size)
+                to, at = to + size, at + size
+        seal(out, payload, to)
+        to += FOOTER
+
+
+@kernel
+def _fill(rows: Bytes, starts: Ints, template: Bytes, slots: IntRows, out: OutBytes) -> None:
+    """A slot is: where its values are in a row, their size, where they go, and a varint's size."""
+    for row in range(len(starts)):
+        record, later = row * len(template), starts[min(row + _AHEAD, len(starts) - 1)]
+        for line in range(later, later + min(len(template), 512), 64):
+            prefetch(rows, line)
+        copy_bytes(out, record, template, 0, len(template))
+        for column in range(len(slots)):
+            at, size = starts[row] + slots[column, 0], slots[column, 1]
+            to, padding = record + slots[column, 2], slots[column, 3]
+            if padding:
+                for position in range(at, at + size, 8):
+                    to = write_varint(out, to, _int_at(rows, position), padding)
+            elif size == 4:
+                store32(out, to, load32(rows, at))
+            else:
+                copy_bytes(out, to, rows, at, size)
+    # Checksumming a record just after its narrow stores would stall on them.
+    for record in range(0, len(out), len(template)):
+        seal(out, record + HEADER, record + len(template) - FOOTER)
+
+
+class ExampleEncoder:
+    """Encodes the packed rows that start at given positions of a buffer."""
+
+    def __init__(
+        self, features: dict[str, Feature], paddings: dict[str, int] | None = None
+    ) -> None:
+        self._kinds = np.array([_KINDS[feature.encoding] for feature in features.values()])
+        self._paddings = np.array([(paddings or {}).get(name, 0) for name in features])
+        self._name_offsets, self._names = Texts.from_list([*map(str.encode, features)]).buffers()
+        self._value_starts = np.zeros(len(features), np.int64)
+
+    def sizes(self, rows: Bytes, starts: Ints) -> Ints:
+        sizes = np.empty(len(starts), np.int64)
+        _measure(rows, starts, self._kinds, self._paddings, self._name_offsets, sizes)
+        return sizes
+
+    def encode(self, rows: Bytes, starts: Ints) -> Bytes:
+        out = np.empty(self.sizes(rows, starts).sum(), np.uint8)
+        names = self._name_offsets, self._names
+        _encode(rows, starts, self._kinds, self._paddings, *names, out, self._value_starts)
+        return out
+
+
+class ConstantLengthEncoder(ExampleEncoder):
+    """For numbers of fixed shape, none missing. Each record is a template with its slots filled.
+
+    `paddings` gives each integer feature the size of its longest varint.
+    """
+
+    def __init__(self, features: dict[str, Feature], paddings: dict[str, int]) -> None:
+        super().__init__(features, paddings)
+        zeros = {
+            name: Column(one.dtype, np.zeros((1, *one.type.item_shape), one.dtype))
+            for name, one in features.items()
+        }
+        self._template = super().encode(pack(zeros, features)[1], np.zeros(1, np.int64))
+        widths = np.array([feature.type.width for feature in features.values()])
+        item_sizes = np.array([np.dtype(feature.dtype).itemsize for feature in features.values()])
+        sizes = widths * np.where(self._paddings, 8, item_sizes)
+        sources = splits_of(sizes + 4)[:-1] + 4
+        self._slots = np.stack([sources, sizes, self._value_starts, self._paddings], axis=1)
+        slots = zip(
+            self._value_starts, np.where(self._paddings, self._paddings, item_sizes), strict=True
+        )
+        self.layout = Layout(
+            record_bytes=len(self._template),
+            slots={
+                name: Slot(offset=int(offset), value_bytes=int(size))
+                for name, (offset, size) in zip(features, slots, strict=True)
+            },
+        )
+
+    def encode(self, rows: Bytes, starts: Ints) -> Bytes:
+        out = np.empty(len(starts) * len(self._template), np.uint8)
+        _fill(rows, starts, self._template, self._slots, out)
+        return out
+
+
+def encode_records(batch: pa.RecordBatch) -> Bytes:
+    """A batch as the bytes of a TFRecord file."""
+    columns = {name: Column.from_arrow(batch[name]) for name in batch.schema.names}
+    features = {name: feature_of(column.type) for name, column in columns.items()}
+    offsets, rows = pack(columns, features)
+    return ExampleEncoder(features).encode(rows, offsets[:-1])

@@ -1,0 +1,95 @@
+"""TFRecord files of Examples or SequenceExamples: plain, gzip or zlib."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from shardmill.core.errors import DataError
+from shardmill.core.schema import Schema
+from shardmill.io.formats.bad_records import BadRecord
+from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request, Stored, sound_rows
+from shardmill.io.formats.tfrecord import framing
+from shardmill.io.formats.tfrecord.decoder import ExampleDecoder, infer_schema, max_records
+from shardmill.io.storage import files
+
+_BLOCK_BYTES = 1 << 20
+_READ_BYTES = 12 << 20  # Records repeat their names, so this is a few MB of columns.
+_ENOUGH_RECORDS = 1000
+
+
+class TFRecordFormat(Format):
+    has_header = False
+
+    def schema(self, source: Input, sample_bytes: int) -> Schema:
+        data, starts, stops, size = [], [], [], 0
+        for frames in _sample(source, sample_bytes):
+            start, stop = frames.starts[0], frames.stops[-1]
+            data.append(frames.data[start:stop])
+            starts.append(frames.starts + (size - start))
+            stops.append(frames.stops + (size - start))
+            size += stop - start
+        try:
+            found = infer_schema(*map(np.concatenate, (data, starts, stops))) if data else {}
+        except DataError as error:
+            raise DataError(f"{source.path}: {error}") from None
+        described = source.stored.types if source.stored else {}
+        return described | {name: kind for name, kind in found.items() if name not in described}
+
+    def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
+        if source.size > piece_bytes:
+            with files.open_file(source.path) as stream:
+                if not framing.is_compressed(stream):
+                    ranges = framing.cut(stream, source.size, piece_bytes)
+                    return [Piece(source, a, b, first, b - a) for a, b, first in ranges]
+        return list(super().cut(source, piece_bytes))
+
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        path, stored = piece.input.path, piece.input.stored or Stored({}, frozenset())
+        types = {
+            name: stored.types[name] if name in stored.types and name not in self.spec.raw else kind
+            for name, kind in request.columns.items()
+        }
+        decoder = ExampleDecoder(
+            types,
+            known=request.known,
+            strict=request.strict,
+            raw=stored.raw.union(self.spec.raw),
+        )
+        with files.open_file(path) as stream:
+            for frames in framing.read_frames(
+                stream,
+                path,
+                request.reject,
+                start=piece.start,
+                stop=piece.stop,
+                first_record=piece.first_record,
+                block_bytes=max(request.batch_bytes, _READ_BYTES),
+                max_records=max_records(len(request.columns)),
+            ):
+                columns, faults = decoder.decode(frames.data, frames.starts, frames.stops)
+                request.reject_rows(faults, partial(frames.bad, path))
+                rows = sound_rows(len(frames.starts), faults)
+                yield Chunk(columns, rows + frames.first_record, frames.offsets[rows])
+
+
+def _sample(source: Input, sample_bytes: int) -> Iterator[framing.Frames]:
+    """The sound records of the first block, and of later ones while there are only a few."""
+
+    def keep_looking(record: BadRecord) -> None:
+        if (record.offset or 0) + len(record.content) > max(sample_bytes, _BLOCK_BYTES):
+            raise _NoSampleError
+
+    with files.open_file(source.path) as stream, suppress(_NoSampleError):
+        for frames in framing.read_frames(
+            stream, source.path, keep_looking, stop=source.size, block_bytes=_BLOCK_BYTES
+        ):
+            yield frames
+            has_enough = frames.first_record + len(frames.starts) >= _ENOUGH_RECORDS
+            if has_enough or frames.data_offset + frames.stops[-1] >= sample_bytes:
+                return
+
+
+class _NoSampleError(Exception):
+    """The file's start is all damage, which reading it will report."""

@@ -1,0 +1,147 @@
+"""Files, wherever they live. Paths are strings: local ones, or URLs with a known scheme."""
+
+import glob as local_glob
+import os
+import shutil
+import threading
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import BinaryIO
+
+from shardmill.core.errors import SpecError
+from shardmill.core.locations import is_local
+
+# Each module has a function `file_system()`, and is imported only when its scheme is used.
+_SCHEMES = {"gs": "shardmill.io.storage.gcs"}
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    size: int
+    version: str  # Changes when the content does: a modification time or a generation.
+
+
+class FileSystem(ABC):
+    """Every method raises FileNotFoundError for a missing file, and OSError for other failures."""
+
+    @abstractmethod
+    def stat(self, path: str) -> File: ...
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[File]:
+        """The files that match, sorted. `**` crosses folders, and wildcards skip dot files."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """A seekable reader that fetches only what is read."""
+
+    @abstractmethod
+    def create(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """A writer whose file appears, whole, only when the block ends without an error."""
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> None: ...
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete a file if it is there."""
+
+    @abstractmethod
+    def delete_folder(self, path: str) -> None:
+        """Delete a folder and all that it holds, if it is there."""
+
+
+class _LocalFiles(FileSystem):
+    def stat(self, path: str) -> File:
+        status = os.stat(path)
+        return File(path, status.st_size, str(status.st_mtime_ns))
+
+    def glob(self, pattern: str) -> list[File]:
+        paths = [pattern] if os.path.isfile(pattern) else local_glob.glob(pattern, recursive=True)
+        return [self.stat(path) for path in sorted(set(paths)) if not os.path.isdir(path)]
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        folder, name = os.path.split(os.path.abspath(path))
+        os.makedirs(folder, exist_ok=True)
+        draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex}.tmp")
+        try:
+            with open(draft, "wb") as stream:
+                yield stream
+            os.replace(draft, path)
+        finally:
+            self.delete(draft)
+
+    def move(self, source: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.remove(path)
+
+    def delete_folder(self, path: str) -> None:
+        found = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
+        delete_local(() if os.path.islink(path) else found)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(path)
+
+
+def delete_local(paths: Iterable[str]) -> None:
+    """Freeing gigabytes takes seconds, mostly of waiting, which threads can share."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_LocalFiles().delete, paths))
+
+
+def discard_local(paths: list[str]) -> None:
+    """Delete scratch files without waiting for the disk. Any that remain go with their folder."""
+    threading.Thread(target=delete_local, args=[paths], name="delete scratch").start()
+
+
+def system(path: str) -> FileSystem:
+    """The file system that holds `path`."""
+    if is_local(path):
+        return _LocalFiles()
+    scheme = path.partition("://")[0]
+    if scheme not in _SCHEMES:
+        raise SpecError(f"{path}: only local paths and gs:// are supported")
+    return import_module(_SCHEMES[scheme]).file_system()
+
+
+def glob(pattern: str) -> list[File]:
+    return system(pattern).glob(pattern)
+
+
+def open_file(path: str) -> BinaryIO:
+    return system(path).open(path)
+
+
+def create(path: str) -> AbstractContextManager[BinaryIO]:
+    return system(path).create(path)
+
+
+def read_bytes(path: str) -> bytes:
+    with open_file(path) as stream:
+        return stream.read()
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with create(path) as stream:
+        stream.write(content)
+
+
+def exists(path: str) -> bool:
+    try:
+        system(path).stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""The runner for Google Cloud Dataflow."""

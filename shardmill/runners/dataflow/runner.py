@@ -1,0 +1,128 @@
+"""Google Cloud Dataflow: check, ship and submit a job, or find the one that is running."""
+
+import hashlib
+import logging
+import posixpath
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import apache_beam as beam
+from apache_beam.runners.dataflow import dataflow_runner
+
+from shardmill.core import locations
+from shardmill.core.errors import ShardmillError, SpecError
+from shardmill.etl.job import Job
+from shardmill.etl.launch import Build
+from shardmill.runners.dataflow.service import Service
+from shardmill.runners.dataflow.shipping import modules_wheel, package_wheel
+from shardmill.runners.flags import FlagParser
+from shardmill.runners.remote import RemoteRunner, new_pipeline
+from shardmill.spec.whole import Spec
+
+_log = logging.getLogger(__name__)
+_MAX_PREFIX = 46  # With the digest, a name then has at most 63 characters.
+
+# Beam warns of every wheel that it may not suit the workers. Ours hold only Python.
+logging.getLogger("apache_beam.runners.portability.stager").addFilter(
+    lambda record: not re.search(r"shardmill\w*-[^/]*-py3-none-any\.whl", record.getMessage())
+)
+
+
+class DataflowRunner(RemoteRunner):
+    def __init__(self, workers: int | None, beam_args: Sequence[str]) -> None:
+        parser = FlagParser()
+        parser.add_argument("--detach", action="store_true")
+        flags = [f"--num_workers={workers}", f"--max_num_workers={workers}"] if workers else []
+        flags += parser.checked(beam_args)
+        self._options = options = parser.parse_args(flags)
+        self._flags = [flag for flag in flags if flag != "--detach"]
+        needed = ("project", "region", "temp_location")
+        if missing := [_flag(name) for name in needed if not getattr(options, name)]:
+            raise SpecError(f"a Dataflow job needs {' and '.join(missing)}")
+        for name in ("streaming", "update", "dry_run"):
+            if getattr(options, name):
+                raise SpecError(f"{_flag(name)} does not apply to a shardmill job")
+        for name in ("temp_location", "staging_location"):
+            if path := getattr(options, name):
+                if not re.match("gs://[^/]", path):
+                    raise SpecError(f"{_flag(name)} must be a gs:// path, not {path}")
+                # Given a bare bucket, Beam would create another one and use that.
+                self._flags.append(f"--{name}={path.rstrip('/')}/")
+
+    def check(self, spec: Spec) -> None:
+        paths: list[tuple[tuple[str, ...], str | None]] = [
+            (("source", "files") if column is None else ("source", "arrays", column), pattern)
+            for column, splits in spec.source.globs.items()
+            for patterns in splits.values()
+            for pattern in patterns
+        ]
+        for at, path in [
+            *paths,
+            (("fitted",), spec.fitted),
+            (("output", "path"), spec.output.path),
+        ]:
+            if path and locations.is_local(path):
+                message = f"Dataflow's workers cannot reach the local path {path}; use gs://"
+                raise SpecError(message, at)
+
+    def _run(self, build: Build) -> bool:
+        options = self._options
+        if options.template_location:  # A Flex Template's launcher submits it, under its own name.
+            self._submit(self._flags, build)
+            _log.info("Wrote the job's description to %s", options.template_location)
+            return False
+        name = job_name(options.job_name, build.job, build.fingerprint)
+        flags = [*self._flags, f"--job_name={name}"]
+        service = Service(flags)
+        with service.cancelling_on_interrupt(name):
+            if job_id := service.active_job(name):
+                _log.info("Reattaching to %s, which is running already", name)
+            else:
+                try:
+                    job_id = self._submit(flags, build)
+                except Exception as error:
+                    # Another launcher may have been quicker, or only the reply was lost.
+                    if not (job_id := service.active_job(name)):
+                        if isinstance(error, ShardmillError):
+                            raise
+                        raise ShardmillError(f"the job could not be submitted: {error}") from error
+            _log.info("Submitted job: %s", job_id)  # Airflow looks for these words.
+            _log.info("Follow it at %s", service.page(job_id))
+            if not options.detach:
+                service.wait(job_id)
+        return not options.detach
+
+    def _submit(self, flags: list[str], build: Build) -> str:
+        with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
+            wheels = [f"--extra_package={wheel}" for wheel in self._wheels(build.job, Path(folder))]
+            pipeline = new_pipeline(dataflow_runner.DataflowRunner(), [*flags, *wheels])
+            build(pipeline | beam.Impulse())
+            result = pipeline.run()
+        return result.job_id() if result.has_job else ""
+
+    def _wheels(self, job: Job, folder: Path) -> list[Path]:
+        spec, wheels = job.plan.spec, []
+        # An image brings its own copy, and replacing that would lose its compiled kernels.
+        if not self._options.sdk_container_image:
+            wheels.append(
+                package_wheel(folder, ["gcp", "tft"] if spec.preprocessing_fn else ["gcp"])
+            )
+        module = (spec.preprocessing_fn or "").partition(":")[0]
+        if module and (own := modules_wheel(folder, module, spec.folder)):
+            wheels.append(own)
+        return wheels
+
+
+def job_name(prefix: str | None, job: Job, fingerprint: str) -> str:
+    """The same for every attempt to write the same data to the same place."""
+    dataset = job.plan.spec.output.path.rstrip("/")
+    digest = hashlib.sha256(repr((fingerprint, dataset)).encode()).hexdigest()
+    words = re.findall("[a-z0-9]+", (prefix or f"shardmill-{posixpath.basename(dataset)}").lower())
+    readable = "-".join(words).lstrip("0123456789-")[:_MAX_PREFIX] or "shardmill"
+    return f"{readable}-{digest[:16]}"
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,36 @@
+"""The `source.csv` section of a spec."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from shardmill.spec.section import OneOrMore, Section
+
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan")
+
+
+def _check_mark(mark: str) -> str:
+    mark = mark.replace("\\t", "\t")  # YAML reads it as a tab only between double quotes.
+    if len(mark.encode()) > 1 or mark in ("\r", "\n", "\0"):
+        raise ValueError("give one ASCII character")
+    return mark
+
+
+Mark = Annotated[str, AfterValidator(_check_mark)]
+
+
+class CsvSpec(Section):
+    """Settles what a CSV file leaves ambiguous. Most files need none of it."""
+
+    delimiter: Mark | None = None
+    """The character between fields."""
+    quote: Mark | None = None
+    """The character around a field that holds a delimiter, or "" if quotes are plain text."""
+    header_line: Annotated[int, Field(ge=0)] | None = None
+    """The line with the column names, from 1. With 0, they are column0, column1 and so on."""
+    missing: OneOrMore[str] = Field(default=list(_MISSING))
+    """The words that mean no value, in any column. An empty field always does."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Once it is set, numbers may group their thousands."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February."""

@@ -1,0 +1,136 @@
+"""The `source` section of a spec."""
+
+import codecs
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+
+from shardmill.core import locations
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType, Schema
+from shardmill.spec.csv import CsvSpec
+from shardmill.spec.name_pattern import NamePattern
+from shardmill.spec.section import OneOrMore, Section
+
+
+def _path_as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _check_type(text: str) -> str:
+    try:
+        kind = ColumnType.parse(text)
+    except SpecError as error:
+        raise ValueError(str(error)) from None
+    if not kind.width:
+        raise ValueError(f"{kind} holds no values")
+    return str(kind)
+
+
+def _check_encoding(name: str) -> str | None:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"unknown encoding {name!r}; try cp1252, latin-1 or utf-16") from None
+    return None if codecs.lookup(name).name in ("utf-8", "utf-8-sig") else name
+
+
+def _check_pattern(text: str) -> str:
+    return NamePattern(text).text
+
+
+PathText = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+Globs = OneOrMore[PathText]
+Files = dict[str, Globs] | Globs  # By split, for inputs that come already split.
+
+
+class WindowSpec(Section):
+    """Turns each run of `size` consecutive rows of one file into one row."""
+
+    size: Annotated[int, Field(ge=1)]
+    """The rows in a window."""
+    stride: Annotated[int, Field(ge=1)] | None = None
+    """The rows from one window's start to the next. By default `size`, so none overlap."""
+
+
+class SourceSpec(Section):
+    """Where the rows come from."""
+
+    files: Files | None = None
+    """A glob, a folder or a list of them; for inputs that are already split, one per split."""
+    arrays: dict[str, Files] | None = None
+    """Aligned files: one entry like `files` per column, paired in sorted order."""
+    format: str | None = None
+    """Overrides the format that the suffix names."""
+    types: dict[str, Annotated[str, AfterValidator(_check_type)]] = Field({}, alias="schema")
+    """Types such as int64, float32[28, 28] or bytes[?]. Other columns are inferred."""
+    raw: OneOrMore[str] = Field(default=[])
+    """TFRecord features that hold packed little-endian numbers of their declared type."""
+    pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    """Makes columns from the end of each file's path, as in `{subject}_{trial}.npy`."""
+    window: WindowSpec | None = None
+    """Cuts long recordings into windows."""
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    """Of CSV, JSON Lines and text files, if it is not UTF-8."""
+    csv: CsvSpec = Field(default_factory=CsvSpec)
+    """Options for CSV and TSV files."""
+
+    _expected: frozenset[str] = PrivateAttr(frozenset())
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.files) == bool(self.arrays):
+            raise ValueError("give either `files` or `arrays`")
+        if len({frozenset(by_split) for by_split in self.globs.values()}) > 1:
+            raise ValueError("every entry of `arrays` must name the same splits")
+        for name in self.raw:
+            if name not in self.types or self.types[name].startswith("bytes"):
+                raise ValueError(f"raw feature {name!r} needs a numeric type under `schema`")
+        return self
+
+    @property
+    def globs(self) -> dict[str | None, dict[str | None, list[str]]]:
+        """The globs by column and by split. Either key is None where the spec has no such level."""
+        by_column: dict[Any, Any] = self.arrays or {None: self.files}
+        return {
+            column: entry if isinstance(entry, dict) else {None: entry}
+            for column, entry in by_column.items()
+        }
+
+    @property
+    def splits(self) -> list[str]:
+        """The splits that the inputs come in, if they do."""
+        return [name for name in next(iter(self.globs.values())) if name is not None]
+
+    def as_declared(self, columns: Schema) -> dict[str, str]:
+        """The types as `schema` would declare them, which is before any windows are cut."""
+        skipped = 1 if self.window else 0
+        return {
+            name: str(ColumnType(one.dtype, one.shape[skipped:])) for name, one in columns.items()
+        }
+
+    def expecting(self, types: dict[str, str]) -> Self:
+        """With the types that an earlier run found, wherever the user declared none."""
+        spec = self.model_copy(update={"types": types | self.types})
+        spec._expected = self._expected | (types.keys() - self.types.keys())
+        return spec
+
+    def declares(self, name: str) -> bool:
+        """Only the user's own word may turn an id such as 007 into a number."""
+        return name in self.types and name not in self._expected
+
+    def relative_to(self, folder: str) -> Self:
+        def resolve(pattern: str) -> str:
+            return locations.resolve_glob(pattern, folder)
+
+        return self.model_copy(
+            update={"files": _map(resolve, self.files), "arrays": _map(resolve, self.arrays)}
+        )
+
+
+def _map(function: Callable[[str], str], globs: Any) -> Any:
+    if isinstance(globs, dict):
+        return {key: _map(function, entry) for key, entry in globs.items()}
+    return globs and [function(pattern) for pattern in globs]

@@ -1,0 +1,86 @@
+"""A job's description."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
+
+from shardmill.core import locations
+from shardmill.core.errors import SpecError
+from shardmill.spec.output import OutputSpec
+from shardmill.spec.rows import RowsSpec
+from shardmill.spec.section import Section, UnknownKeyError
+from shardmill.spec.source import PathText, SourceSpec
+
+_Section = TypeVar("_Section", bound=Section)
+
+
+class Spec(RowsSpec):
+    """A job: the keys of a spec file, as Python objects. Sections may be given as dicts."""
+
+    source: SourceSpec
+    """Where the rows come from."""
+    output: OutputSpec
+    """Where and how the dataset is written."""
+    fitted: PathText | None = None
+    """An earlier dataset, whose statistics are reused. Left out, `features` are its own."""
+    preprocessing_fn: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """A TensorFlow Transform function, as module:function, in place of `features`."""
+    on_error: Literal["fail", "quarantine"] = "fail"
+    """Whether a bad record stops the run, or is saved beside the dataset."""
+    max_bad_share: Annotated[float, Field(ge=0, le=1)] = 0.01
+    """With quarantine, the run fails if more than this share of the records is bad."""
+
+    _folder: str | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.preprocessing_fn and (self.features or self.artifacts):
+            raise ValueError("give either `features` or `preprocessing_fn`")
+        if self.split and self.source.splits:
+            raise ValueError("the inputs come already split, so leave `split` out")
+        return self
+
+    @property
+    def folder(self) -> str:
+        """Where relative paths start."""
+        return self._folder or os.getcwd()
+
+    def relative_to(self, folder: str) -> Self:
+        """The spec with absolute paths."""
+        output = self.output.model_copy(
+            update={"path": locations.resolve(self.output.path, folder)}
+        )
+        fitted = self.fitted and locations.resolve(self.fitted, folder)
+        source = self.source.relative_to(folder)
+        spec = self.model_copy(update={"source": source, "output": output, "fitted": fitted})
+        spec._folder = folder
+        return spec
+
+
+def validate(section: type[_Section], given: _Section | Mapping[str, Any]) -> _Section:
+    """Build a section, or raise a `SpecError` that knows which keys lead to the mistake."""
+    try:
+        return section.model_validate(given)
+    except ValidationError as error:
+        problem = max(error.errors(), key=lambda one: len(_keys(one["loc"], given)))
+        at, cause = _keys(problem["loc"], given), problem.get("ctx", {}).get("error")
+        if isinstance(cause, UnknownKeyError):
+            at = (*at, cause.key)
+        if problem["type"] == "missing":
+            raise SpecError(f"`{problem['loc'][-1]}` is missing", at) from None
+        if problem["type"] == "model_type":
+            raise SpecError("this should be a section of `key: value` lines", at) from None
+        raise SpecError(str(cause or problem["msg"]), at) from None
+
+
+def _keys(location: tuple[str | int, ...], given: Any) -> tuple[str | int, ...]:
+    """The parts of pydantic's location that the user wrote; the rest name branches of unions."""
+    keys = []
+    for key in location:
+        in_list = isinstance(given, list) and isinstance(key, int) and key < len(given)
+        if in_list or (isinstance(given, Mapping) and key in given):
+            keys.append(key)
+            given = given[key]
+    return tuple(keys)

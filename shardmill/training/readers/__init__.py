@@ -1,0 +1,1 @@
+"""From a dataset or from `.npy` files to a `tf.data` input."""

@@ -1,0 +1,148 @@
+"""Streaming .npy files, each by its own header."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.schema import FLOATS, INTEGERS
+from shardmill.io.formats.numpy.header import Header, read_header
+from shardmill.io.storage import files
+from shardmill.serving.raw_tensors import decode_numbers
+from shardmill.training.elements import Columns
+from shardmill.training.readers.reader import Reader, Spans, Task, block_ranges, read_blocks
+
+_FORTRAN_PASS_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    path: str
+    size: int
+    header: Header
+
+    @classmethod
+    def open(cls, file: files.File) -> "ArrayFile":
+        with files.open_file(file.path) as stream:
+            header = read_header(stream, file.path)
+        if header.dtype.name not in (*INTEGERS, *FLOATS):
+            raise DataError(f"{file.path} has dtype {header.dtype}; load_npy reads real numbers")
+        if file.size < header.file_bytes:
+            raise DataError(
+                f"{file.path} is truncated: it has {file.size:,} bytes, and its shape "
+                f"{header.shape} needs {header.file_bytes:,}"
+            )
+        return cls(file.path, file.size, header)
+
+
+class ArrayColumn:
+    """The files of one column. They agree in the shape of a row, and in nothing else."""
+
+    def __init__(self, arrays: list[ArrayFile]) -> None:
+        self.arrays = arrays
+        # An empty shard is often saved as np.array([]), whatever the others hold.
+        filled = [array for array in arrays if array.header.shape[0]] or arrays[:1]
+        self.shape = filled[0].header.shape[1:]
+        for array in filled:
+            if array.header.shape[1:] != self.shape:
+                raise DataError(
+                    f"{array.path} has rows of shape {array.header.shape[1:]}, but "
+                    f"{filled[0].path} has {self.shape}"
+                )
+        if 0 in self.shape:
+            raise DataError(f"{filled[0].path} has rows of shape {self.shape}, with no values")
+        self._forms = list(dict.fromkeys(_form(array) for array in filled))
+        self.dtype = tf.as_dtype(np.result_type(*(dtype.name for dtype, _ in self._forms)))
+
+    def tasks(self, spans: Spans) -> Task:
+        headers = [array.header for array in self.arrays]
+        size = spans.pick([array.size for array in self.arrays])
+        offset = spans.pick([header.data_offset for header in headers])
+        row_bytes = spans.pick([header.row_bytes for header in headers])
+        forms = [self._forms.index(_form(a)) if a.header.shape[0] else 0 for a in self.arrays]
+        return {
+            "path": spans.paths([array.path for array in self.arrays]),
+            "form": spans.pick(forms, np.int32),
+            "ranges": block_ranges(spans, size, offset, row_bytes),
+            "rows": (spans.starts, spans.starts + spans.rows),
+            "stripes": (
+                spans.pick([header.shape[0] * header.dtype.itemsize for header in headers]),
+                offset,
+                size - spans.pick([header.file_bytes for header in headers]),
+            ),
+        }
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        """Blocks of exactly `spans.block_rows` rows, but for the last, so that columns align."""
+        readers = [partial(self._read_form, task, *form) for form in self._forms]
+        blocks = tf.switch_case(task["form"], readers) if readers[1:] else readers[0]()
+        return blocks.rebatch(spans.block_rows)
+
+    def _read_form(self, task: Task, dtype: np.dtype, is_fortran: bool) -> tf.data.Dataset:
+        def decode(data: tf.Tensor) -> tf.Tensor:
+            numbers = decode_numbers(
+                data, tf.as_dtype(dtype.name), little_endian=dtype.str[0] != ">"
+            )
+            return tf.cast(numbers, self.dtype)
+
+        if not is_fortran:
+            blocks = read_blocks(task["path"], task["ranges"])
+            return blocks.map(lambda block: tf.reshape(decode(block), [-1, *self.shape]))
+
+        # Each position in a row is one stripe of the file, and TensorFlow cannot seek. So every
+        # pass runs through all the stripes, and keeps a range of rows from each.
+        width, (first, end) = math.prod(self.shape), task["rows"]
+        pass_rows = max(_FORTRAN_PASS_BYTES // (width * dtype.itemsize), 1)
+
+        def one_pass(start: tf.Tensor) -> tf.data.Dataset:
+            wanted = start * dtype.itemsize, tf.minimum(end - start, pass_rows) * dtype.itemsize
+            stripes = tf.data.FixedLengthRecordDataset(task["path"], *task["stripes"])
+            return stripes.map(lambda stripe: tf.strings.substr(stripe, *wanted)).batch(width)
+
+        passes = tf.data.Dataset.range(first, end, pass_rows).flat_map(one_pass)
+        return passes.map(
+            lambda stripes: tf.transpose(tf.reshape(decode(stripes), [*self.shape[::-1], -1]))
+        )
+
+
+def _form(array: ArrayFile) -> tuple[np.dtype, bool]:
+    return array.header.dtype, array.header.fortran_order
+
+
+class ArrayReader(Reader):
+    def __init__(
+        self, columns: dict[str, ArrayColumn], transform: Callable[[Columns], Columns]
+    ) -> None:
+        (first_name, first), *others = columns.items()
+        for name, other in others:
+            if len(other.arrays) != len(first.arrays):
+                raise SpecError(
+                    f"{name!r} has {len(other.arrays)} files, but {first_name!r} has "
+                    f"{len(first.arrays)}; files are paired in sorted order"
+                )
+            for one, its_pair in zip(first.arrays, other.arrays, strict=True):
+                if one.header.shape[0] != its_pair.header.shape[0]:
+                    raise DataError(
+                        f"{its_pair.path} has {its_pair.header.shape[0]:,} rows, but its pair "
+                        f"{one.path} has {one.header.shape[0]:,}"
+                    )
+        self.file_rows = [array.header.shape[0] for array in first.arrays]
+        self.row_bytes = sum(math.prod(c.shape) * c.dtype.size for c in columns.values())
+        self.reads_in_parallel = not locations.is_local(first.arrays[0].path)
+        self._columns = columns
+        self._transform = transform
+
+    def tasks(self, spans: Spans) -> Task:
+        return {name: column.tasks(spans) for name, column in self._columns.items()}
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        blocks = {name: column.read(task[name], spans) for name, column in self._columns.items()}
+        return tf.data.Dataset.zip(blocks)
+
+    def unpack(self, window: Columns) -> Columns:
+        return self._transform(window)

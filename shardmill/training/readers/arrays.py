@@ -1,0 +1,92 @@
+"""load_npy(): training straight from .npy files, before any ETL."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import tensorflow as tf
+
+from shardmill.core import locations
+from shardmill.core.errors import SpecError
+from shardmill.io.storage import files as file_access
+from shardmill.training.elements import Columns, require_columns
+from shardmill.training.readers.array_reader import ArrayColumn, ArrayFile, ArrayReader
+from shardmill.training.readers.feed import Feed
+from shardmill.training.readers.roles import Names, Roles
+from shardmill.training.readers.scalers import is_scaler, scale
+
+Globs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def load_npy(
+    files: Globs | Mapping[str, Globs],
+    *,
+    transform: Any = None,
+    columns: Names | None = None,
+    label: Names | None = None,
+    weight: str | None = None,
+    autoencode: bool = False,
+    **options: Any,
+) -> tf.data.Dataset:
+    """Stream .npy files of any size. Their rows are the column `x`.
+
+    Args:
+        files: A glob or a list of them, or those by column for aligned arrays.
+        transform: A dataset's path or its `load_transform`, to compute its features; or a fitted
+            scikit-learn `MinMaxScaler` or `StandardScaler`, to scale `x` into float32.
+        columns, label, weight, autoencode: As in `load`.
+        options: `batch_size`, `shuffle` (off by default), `seed`, `epochs`, `drop_remainder`,
+            `where`, `cache`, `prefetch` and `worker`, as in `load`.
+    """
+    roles, feed = Roles(columns, label, weight, autoencode), Feed(**options)
+    named = files if isinstance(files, Mapping) else {"x": files}
+    if not named:
+        raise SpecError("load_npy was given no files")
+    arrays = {name: ArrayColumn(_open(globs)) for name, globs in named.items()}
+    return feed.dataset(ArrayReader(arrays, _as_function(transform, arrays)), roles)
+
+
+def _open(globs: Globs) -> list[ArrayFile]:
+    found: list[file_access.File] = []
+    for pattern in [globs] if isinstance(globs, str | os.PathLike) else globs:
+        if not (matches := file_access.glob(os.path.expanduser(pattern))):
+            raise SpecError(f"no file matches {os.fspath(pattern)}")
+        found += matches
+    if not found:
+        raise SpecError("load_npy was given no files")
+    unique = sorted(set(found), key=lambda file: file.path)
+    with ThreadPoolExecutor(1 if locations.is_local(unique[0].path) else 32) as pool:
+        return list(pool.map(ArrayFile.open, unique))
+
+
+def _as_function(transform: Any, arrays: dict[str, ArrayColumn]) -> Callable[[Columns], Columns]:
+    if transform is None:
+        return lambda batch: batch
+    if is_scaler(transform):
+        require_columns(["x"], arrays)
+        return lambda batch: {**batch, "x": scale(transform, batch["x"])}
+    if isinstance(transform, str | os.PathLike):
+        from shardmill.serving import load_transform
+
+        transform = load_transform(transform)
+    if not hasattr(transform, "apply_tensors"):
+        raise SpecError(
+            "transform must be a dataset's path, the result of load_transform, or a scikit-learn "
+            f"MinMaxScaler or StandardScaler, not a {type(transform).__name__}"
+        )
+    require_columns(transform.inputs, arrays)
+    for name, fitted in transform.inputs.items():
+        if fitted.shape != arrays[name].shape:
+            raise SpecError(
+                f"the transform was fitted on {name!r} of shape {fitted.shape}, but "
+                f"{arrays[name].arrays[0].path} has rows of shape {arrays[name].shape}"
+            )
+
+    def apply(batch: Columns) -> Columns:
+        # A transform leaves out the labels, so arrays that it does not read pass through.
+        inputs = {name: batch[name] for name in transform.inputs}
+        unread = {name: values for name, values in batch.items() if name not in inputs}
+        return {**unread, **transform.apply_tensors(inputs)}
+
+    return apply

@@ -1,0 +1,107 @@
+"""The general path: TensorFlow's own reader and parser, with every checksum verified."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.core.errors import SpecError
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.formats.tfrecord.features import Feature
+from shardmill.serving.raw_tensors import decode_numbers
+from shardmill.training.elements import Columns
+from shardmill.training.readers.reader import Reader, Spans, Task, read_strings
+
+_LIST_TYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
+
+
+def dtype_of(feature: Feature) -> tf.DType:
+    return tf.as_dtype(feature.type.numpy)
+
+
+class ExampleReader(Reader):
+    must_parse = True
+
+    def __init__(
+        self,
+        shards: list[Shard],
+        features: dict[str, Feature],
+        fill: Mapping[str, Any],
+        compression: str | None,
+    ) -> None:
+        self.file_rows = [shard.records for shard in shards]
+        self.row_bytes = max(sum(s.bytes for s in shards) // max(sum(self.file_rows), 1), 1)
+        self._paths = [shard.path for shard in shards]
+        self._compression = (compression or "").upper()
+        self._features = features
+        self._specs = {
+            name: _spec(feature, _filler(name, feature, fill[name]) if name in fill else None)
+            for name, feature in features.items()
+        }
+
+    def tasks(self, spans: Spans) -> Task:
+        return {"path": spans.paths(self._paths), "start": spans.starts, "rows": spans.rows}
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        records = read_strings(
+            tf.raw_ops.TFRecordDataset, task["path"], compression_type=self._compression
+        )
+        if spans.rows.sum() < sum(self.file_rows):
+            records = records.skip(task["start"]).take(task["rows"])
+        return records.batch(spans.block_rows)
+
+    def parse(self, rows: tf.Tensor) -> Columns:
+        stored = tf.io.parse_example(rows, self._specs)
+        return {name: _restore(stored[name], feature) for name, feature in self._features.items()}
+
+
+def _filler(name: str, feature: Feature, fill: Any) -> np.ndarray:
+    """One row of a column, holding the user's fill."""
+    refusal = SpecError(f"the fill {fill!r} does not fit column {name!r}, which is {feature.type}")
+    if feature.type.is_list:
+        raise SpecError(f"column {name!r} takes no fill: a missing list is an empty list")
+    try:
+        given = np.broadcast_to(fill, feature.type.item_shape)
+        with np.errstate(invalid="ignore"):
+            row = given.astype(feature.type.numpy)
+    except (ValueError, TypeError):
+        raise refusal from None
+    is_text = given.dtype.kind in "SU"
+    if fill is None or is_text != (feature.dtype == "bytes"):
+        raise refusal
+    if row.dtype.kind in "biu" and not np.array_equal(row, given):
+        raise refusal
+    return row
+
+
+def _spec(feature: Feature, filler: np.ndarray | None) -> Any:
+    if feature.encoding == "raw":
+        absent = b"" if feature.type.is_list else None
+        if filler is not None:
+            absent = filler.astype(filler.dtype.newbyteorder("<")).tobytes()
+        return tf.io.FixedLenFeature((), tf.string, absent)
+    stored = _LIST_TYPES[feature.encoding]
+    if feature.type.is_list:
+        return tf.io.RaggedFeature(stored, row_splits_dtype=tf.int64)
+    default = None if filler is None else tf.constant(filler.tolist(), stored)
+    return tf.io.FixedLenFeature(feature.shape, stored, default)
+
+
+def _restore(stored: Any, feature: Feature) -> Any:
+    """A parsed feature in the dtype and shape that the manifest records."""
+    dtype, item_shape = dtype_of(feature), feature.type.item_shape
+    if feature.encoding != "raw":
+        values = stored if stored.dtype == dtype else tf.cast(stored, dtype)
+        if not (feature.type.is_list and item_shape):
+            return values
+        flat, counts = values.values, values.row_lengths()
+    elif feature.type.is_list:
+        flat = decode_numbers(tf.strings.reduce_join(stored), dtype)
+        counts = tf.cast(tf.strings.length(stored), tf.int64) // dtype.size
+    else:
+        rows = tf.reshape(decode_numbers(stored, dtype), [tf.shape(stored)[0], *item_shape])
+        return tf.ensure_shape(rows, [stored.shape[0], *item_shape])
+    items = tf.reshape(flat, [-1, *item_shape])
+    return tf.RaggedTensor.from_row_lengths(items, counts // math.prod(item_shape), validate=False)

@@ -1,0 +1,90 @@
+"""The fast path: constant-length records are cut out of whole blocks, with no proto parsing."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from shardmill.core import locations
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.formats.tfrecord.features import Feature, Layout
+from shardmill.training.elements import Columns
+from shardmill.training.readers.example_reader import dtype_of
+from shardmill.training.readers.reader import Reader, Spans, Task, block_ranges, read_blocks
+
+
+class LayoutReader(Reader):
+    """Shards with a layout each. Blocks are decoded as they are read, and can then be mixed."""
+
+    def __init__(
+        self, shards: list[Shard], layouts: list[Layout], features: dict[str, Feature]
+    ) -> None:
+        self.file_rows = [shard.records for shard in shards]
+        self.row_bytes = max(layout.record_bytes for layout in layouts)
+        # Only a network leaves the CPU idle; on a disk, threads cost more than they save.
+        self.reads_in_parallel = not locations.is_local(shards[0].path)
+        self._features = features
+        self._shards = shards
+        self._layouts = layouts
+
+    def tasks(self, spans: Spans) -> Task:
+        record_bytes = spans.pick([layout.record_bytes for layout in self._layouts])
+        file_bytes = spans.pick([shard.bytes for shard in self._shards])
+        return {
+            "path": spans.paths([shard.path for shard in self._shards]),
+            "ranges": block_ranges(spans, file_bytes, 0, record_bytes),
+            "record_bytes": record_bytes,
+            "slots": spans.pick([self._slots(layout) for layout in self._layouts], np.int32),
+        }
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        blocks = read_blocks(task["path"], task["ranges"])
+        return blocks.map(lambda block: self._cut(block, task["record_bytes"], task["slots"]))
+
+    def _slots(self, layout: Layout) -> list[tuple[int, int]]:
+        slots = (layout.slots[name] for name in self._features)
+        return [(slot.offset, slot.value_bytes) for slot in slots]
+
+    def _cut(self, blocks: tf.Tensor, record_bytes: Any, slots: Any) -> Columns:
+        records = tf.reshape(tf.io.decode_raw(blocks, tf.uint8), [-1, record_bytes])
+        return {
+            name: _column(records, feature, slots[index][0], slots[index][1])
+            for index, (name, feature) in enumerate(self._features.items())
+        }
+
+
+class SingleLayoutReader(LayoutReader):
+    """Shards that share one layout. Blocks stay strings until a whole window is decoded at once."""
+
+    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+        return read_blocks(task["path"], task["ranges"])
+
+    def join(self, blocks: tf.data.Dataset, count: int, block_rows: int) -> tf.data.Dataset:
+        return blocks.batch(count)
+
+    def unpack(self, window: tf.Tensor) -> Columns:
+        sizes = tf.strings.length(window)
+        # decode_raw wants strings of one size. Joining is a copy that most windows can do without.
+        blocks = tf.cond(
+            tf.reduce_min(sizes, 0) == tf.reduce_max(sizes, 0),
+            lambda: window,
+            lambda: tf.strings.reduce_join(window, keepdims=True),
+        )
+        return self._cut(blocks, self.row_bytes, self._slots(self._layouts[0]))
+
+
+def _column(records: tf.Tensor, feature: Feature, offset: Any, value_bytes: Any) -> tf.Tensor:
+    dtype, width = dtype_of(feature), feature.type.width
+    rows = -1 if width else tf.shape(records)[0]
+    stored = tf.slice(records, [0, offset], [-1, width * value_bytes])
+    if feature.encoding == "int64_list":
+        digits = tf.cast(tf.reshape(stored, [rows, width, value_bytes]), tf.int64) & 0x7F
+        shifts = 7 * tf.range(value_bytes, dtype=tf.int64)
+        values = tf.reduce_sum(tf.bitwise.left_shift(digits, shifts), axis=2)
+    elif dtype == tf.bool:
+        values = stored
+    else:
+        stored_type = tf.float32 if feature.encoding == "float_list" else dtype
+        per_value = [stored_type.size] if stored_type.size > 1 else []
+        values = tf.bitcast(tf.reshape(stored, [rows, width, *per_value]), stored_type)
+    return tf.reshape(tf.cast(values, dtype), [rows, *feature.shape])

@@ -1,0 +1,54 @@
+"""Which columns are features, label and weight."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardmill.core.errors import SpecError
+from shardmill.training.elements import Columns, require_columns
+
+Names = str | Sequence[str]  # One name stands for a bare tensor, and a list for a dict.
+
+
+@dataclass(frozen=True)
+class Roles:
+    columns: Names | None
+    label: Names | None
+    weight: str | None
+    autoencode: bool
+
+    def __post_init__(self) -> None:
+        if self.autoencode and self.label is not None:
+            raise SpecError("autoencode makes the features the label, so leave out `label`")
+        if self.weight is not None and self.label is None and not self.autoencode:
+            raise SpecError("a weight needs a `label`, or autoencode=True")
+
+    def used(self, known: Iterable[str]) -> list[str]:
+        known = list(known)
+        names = [*_listed(self._features(known)), *_listed(self.label), *_listed(self.weight)]
+        require_columns(names, known)
+        return list(dict.fromkeys(names))
+
+    def assign(self, batch: Columns) -> Any:
+        """`features`, `(features, label)` or `(features, label, weight)`."""
+        self.used(batch)
+        features = self._features(batch)
+        roles = [features, features if self.autoencode else self.label, self.weight]
+        parts = tuple(
+            batch[names] if isinstance(names, str) else {name: batch[name] for name in names}
+            for names in roles
+            if names is not None
+        )
+        return parts if len(parts) > 1 else parts[0]
+
+    def _features(self, known: Iterable[str]) -> Names:
+        taken = [*_listed(self.label), *_listed(self.weight)]
+        rest = [name for name in known if name not in taken]
+        features = rest if self.columns is None else self.columns
+        if not len(features):
+            raise SpecError("no column is left to be a feature")
+        return features
+
+
+def _listed(names: Names | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)

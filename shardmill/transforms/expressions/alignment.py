@@ -1,0 +1,166 @@
+"""Bring scalars, tensors and lists to one layout, so that an operation sees only plain arrays."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_, or_
+from typing import Any
+
+import numpy as np
+
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import FLOATS
+from shardmill.transforms.expressions.backend import Array, Backend
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    """Arrays that broadcast against each other, and the rows that they belong to."""
+
+    xp: Backend
+    values: list[Array]
+    item_shape: tuple[int, ...]
+    valid: Array
+    splits: Array
+
+    def column(self, dtype: str, values: Array) -> Column:
+        return Column(dtype, values, self.valid, self.splits)
+
+    def expand(self, values: Array) -> Array:
+        """Broadcast to the full shape."""
+        return self.xp.broadcast(values, (self.xp.length(self.values[0]), *self.item_shape))
+
+    def rows_with(self, flags: Array) -> Array:
+        return rows_with(self.xp, self.column("bool", flags))
+
+
+def align(xp: Backend, *columns: Column) -> Aligned:
+    """A scalar goes with every value of its row, tensors broadcast, and lists pair up item by item.
+
+    A row is missing if it is in any of the columns.
+    """
+    valid = all_of(*(column.valid for column in columns))
+    lists = [column for column in columns if column.splits is not None]
+    rank = max(len(column.item_shape) for column in lists or columns)
+    try:
+        item_shape = np.broadcast_shapes(*(column.item_shape for column in columns))
+        if len(item_shape) > rank:
+            raise ValueError
+    except ValueError:
+        types = " and ".join(str(column.type) for column in columns)
+        raise SpecError(f"the shapes of {types} do not go together") from None
+    values = [column.values for column in columns]
+    splits = lists[0].splits if lists else None
+    if any(other.splits is not splits for other in lists) or (
+        lists and any(column.splits is None and column.valid is not None for column in columns)
+    ):
+        values, valid, splits = _pair_lists(xp, columns, valid)
+    for place, column in enumerate(columns):
+        if lists and column.splits is None:
+            values[place] = xp.take(values[place], xp.item_rows(splits))
+        if padding := rank - len(column.item_shape):
+            values[place] = with_item_shape(xp, values[place], (1,) * padding + column.item_shape)
+    return Aligned(xp, values, item_shape, valid, splits)
+
+
+def _pair_lists(
+    xp: Backend, columns: tuple[Column, ...], valid: Array
+) -> tuple[list[Array], Array, Array]:
+    lengths = [list_lengths(column) for column in columns if column.splits is not None]
+    filled = all_of(valid, *(length > 0 for length in lengths))
+    uneven = reduce(or_, (length != lengths[0] for length in lengths))
+    xp.fail_if(filled & uneven, "lists of different lengths")
+    values = [
+        column.values
+        if column.splits is None
+        else xp.take(column.values, xp.nonzero(xp.take(filled, xp.item_rows(column.splits))))
+        for column in columns
+    ]
+    # Serving cannot tell an empty list from a missing one, so beside a full one it is missing.
+    return values, all_of(valid, ~uneven), xp.splits(lengths[0] * xp.cast(filled, "int64"))
+
+
+def all_of(*flags: Array) -> Array:
+    """The conjunction of flags, where None means all true."""
+    given = [flag for flag in flags if flag is not None]
+    return reduce(and_, given) if given else None
+
+
+def list_lengths(column: Column) -> Array:
+    return column.splits[1:] - column.splits[:-1]
+
+
+def is_present(xp: Backend, column: Column) -> Array:
+    if column.splits is not None:
+        return list_lengths(column) > 0
+    return filled(xp, True, xp.rows) if column.valid is None else column.valid
+
+
+def rows_with(xp: Backend, flags: Column) -> Array:
+    """Which rows are present and have a true flag."""
+    found = xp.any(flags.values)
+    if flags.splits is not None:
+        totals = xp.take(xp.splits(xp.cast(found, "int64")), flags.splits)
+        found = totals[1:] > totals[:-1]
+    return all_of(found, flags.valid)
+
+
+def filled(xp: Backend, value: Any, count: Array) -> Array:
+    return xp.broadcast(scalar(xp, value), (count,))
+
+
+def scalar(xp: Backend, value: Any) -> Array:
+    return xp.constant(np.asarray(value))
+
+
+def with_item_shape(xp: Backend, values: Array, item_shape: tuple[int, ...]) -> Array:
+    return xp.reshape(values, (xp.length(values), *item_shape))
+
+
+def as_float(xp: Backend, column: Column) -> Column:
+    if column.dtype == "bytes":
+        raise SpecError("a number is needed here, but this is text")
+    return replace(column, dtype="float64", values=xp.cast(column.values, "float64"))
+
+
+def as_integer(xp: Backend, column: Column) -> Column:
+    if column.dtype == "bytes" or column.dtype in FLOATS:
+        raise SpecError(f"an integer is needed here, but this is {column.type}")
+    integers = replace(column, dtype="int64", values=xp.cast(column.values, "int64"))
+    if column.dtype == "uint64":
+        wrapped = replace(integers, dtype="bool", values=integers.values < 0)
+        xp.fail_if(rows_with(xp, wrapped), "a value is too large for int64")
+    return integers
+
+
+def as_text(xp: Backend, column: Column) -> Column:
+    if column.dtype == "bytes":
+        return column
+    if column.dtype in FLOATS:
+        raise SpecError('text or an integer is needed here; use cast(x, "int64") or bucketize(x)')
+    return replace(column, dtype="bytes", values=xp.to_text(as_integer(xp, column).values))
+
+
+def as_key(xp: Backend, column: Column) -> Column:
+    """One of three dtypes, so that a key's width does not matter."""
+    if column.dtype in FLOATS:
+        return as_float(xp, column)
+    if column.dtype == "bytes":
+        return column
+    return replace(column, dtype="int64", values=xp.cast(column.values, "int64"))
+
+
+def common(xp: Backend, *columns: Column) -> list[Column]:
+    """The columns in one dtype: bytes, bool, timestamp, int64 or float64."""
+    dtypes = {column.dtype for column in columns}
+    if dtypes in ({"bytes"}, {"bool"}, {"timestamp"}):
+        return list(columns)
+    if "bytes" in dtypes:
+        raise SpecError("text and numbers cannot be mixed here")
+    return numbers(xp, *columns)
+
+
+def numbers(xp: Backend, *columns: Column) -> list[Column]:
+    """int64 if all are integers, else float64."""
+    exact = all(column.dtype not in (*FLOATS, "bytes") for column in columns)
+    return [(as_integer if exact else as_float)(xp, column) for column in columns]

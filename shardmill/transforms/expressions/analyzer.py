@@ -1,0 +1,83 @@
+"""What an analyzer must do, and the accumulator that drives any of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shardmill.core.columns import Column, splits_of
+from shardmill.core.kernels.xxh64 import scramble
+from shardmill.transforms.expressions.canonical import tag_keys
+from shardmill.transforms.expressions.table import Table
+
+_BUCKETS = 32
+_SMALL = 1 << 12  # Rows that are not worth merging yet.
+
+
+class Analyzer(ABC):
+    """However the rows are cut into batches, and in whatever order the summaries are merged, the
+    result is the same up to rounding."""
+
+    is_stored = True  # False if the result describes the run's own rows, and cannot be reused.
+
+    @abstractmethod
+    def summarise(self, inputs: list[Column]) -> Table:
+        """Reduce one batch, which may be empty."""
+
+    @abstractmethod
+    def merge(self, summaries: Table) -> Table:
+        """Reduce concatenated summaries."""
+
+    def conclude(self, summary: Table) -> Table:
+        """Turn the complete summary of some of the keys into their statistics."""
+        return summary
+
+    def arrange(self, statistics: Table) -> Table:
+        """Finish the statistics of all keys, which come in no set order."""
+        return statistics.sorted()
+
+    def per(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
+        """Which of the node's inputs are its `per=` keys."""
+        return inputs[1:]
+
+    def readable(self, statistics: Table) -> dict[str, np.ndarray]:
+        """The columns that users see beside the keys."""
+        return statistics.values
+
+    def fit(self, inputs: list[Column]) -> Table:
+        return self.arrange(self.conclude(self.summarise(inputs)))
+
+
+@dataclass
+class Accumulator:
+    """Merges only when the backlog has outgrown the merged part, so rows are merged few times."""
+
+    analyzer: Analyzer
+    summaries: list[Table] = field(default_factory=list)
+    _backlog: int = 0
+
+    def add(self, summary: Table) -> None:
+        self.summaries.append(summary)
+        self._backlog += max(len(summary), _SMALL // 16)
+        if self._backlog > 2 * max(len(self.summaries[0]), _SMALL):
+            self.total()
+
+    def total(self) -> Table:
+        if len(self.summaries) > 1:
+            self.summaries = [Table.concatenate(self.summaries)]
+            self.summaries = [self.analyzer.merge(self.summaries[0])]
+        self._backlog = 0
+        return self.summaries[0]
+
+
+def by_bucket(summary: Table) -> Iterator[tuple[int, Table]]:
+    """Divide a summary by the hash of its keys, so that many keys spread over many workers."""
+    if not summary.keys or not len(summary):
+        yield 0, summary
+        return
+    buckets = (scramble(tag_keys(summary.keys).tags, seed=1) % _BUCKETS).astype(np.uint8)
+    order = np.argsort(buckets, kind="stable")
+    bounds = splits_of(np.bincount(buckets))
+    for bucket in np.flatnonzero(np.diff(bounds)).tolist():
+        yield bucket, summary.take(order[bounds[bucket] : bounds[bucket + 1]])

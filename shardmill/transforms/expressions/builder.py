@@ -1,0 +1,90 @@
+"""Adds nodes to a graph, and checks each by running it on no rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
+from shardmill.transforms.expressions.graph import Graph, Node, Sees
+from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+
+Fit = Literal["train", "all"]
+ReadLines = Callable[[str], list[str]]  # From the name of a file, as an expression gives it.
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    position: int
+    node: Node
+    sample: Any  # Its column, or table, for no rows.
+
+    @property
+    def type(self) -> ColumnType:
+        return self.sample.type
+
+
+Keys = tuple[Expression, ...]  # Written as one expression, or a list of them.
+
+
+class Builder:
+    def __init__(self, schema: Schema, read_lines: ReadLines) -> None:
+        self.graph = Graph()
+        self.schema = schema
+        self.read_lines = read_lines
+        self.text = ""  # The expression that new nodes come from.
+        self.filters_passed: int | None = None  # What new analyzers see.
+        self._expressions: dict[int, Expression] = {}
+
+    def __getitem__(self, position: int) -> Expression:
+        return self._expressions[position]
+
+    def input(self, name: str) -> Expression:
+        own = {ROW_ID: ColumnType("uint64"), IS_TRAIN: ColumnType("bool")}
+        return self._add(
+            Node("input", (), {"name": name}, name), own.get(name) or self.schema[name]
+        )
+
+    def op(self, name: str, /, *inputs: Expression, **options: Any) -> Expression:
+        return self._add(Node(name, _positions(inputs), options, self.text))
+
+    def analyzer(self, name: str, /, *inputs: Expression, fit: Fit, **options: Any) -> Expression:
+        sees = Sees(fit, self.filters_passed)
+        return self._add(Node(name, _positions(inputs), options, self.text, sees))
+
+    def constant(self, value: Any) -> Expression:
+        return self.op("constant", value=to_json(value))
+
+    def _add(self, node: Node, kind: ColumnType | None = None) -> Expression:
+        position = self.graph.add(node)
+        if position not in self._expressions:
+            samples = [self[at].sample for at in node.inputs]
+            with np.errstate(all="ignore"):
+                if kind:
+                    sample: Any = Column.missing(kind, 0)
+                elif node.sees:
+                    sample = node.analyzer.fit(samples)
+                else:
+                    sample = self.graph.apply(NumpyBackend(0), position, samples)
+            self._expressions[position] = Expression(position, self.graph[position], sample)
+        return self[position]
+
+
+def to_json(literal: Any) -> Any:
+    """Bytes become text that encodes back to them."""
+    if isinstance(literal, bytes):
+        return literal.decode(errors="surrogateescape")
+    if isinstance(literal, list | tuple):
+        return [to_json(item) for item in literal]
+    if isinstance(literal, set):
+        return sorted(map(to_json, literal), key=repr)
+    if not isinstance(literal, str | int | float):
+        raise SpecError(f"{literal!r} is not a number or text; use is_missing(x) to test for None")
+    return literal
+
+
+def _positions(inputs: tuple[Expression, ...]) -> tuple[int, ...]:
+    return tuple(expression.position for expression in inputs)

@@ -1,0 +1,114 @@
+"""The canonical bytes of a row's values, and their hash. A stored format: see docs/formats.md."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from shardmill.core.columns import Column, string_buffers
+from shardmill.core.kernels.compiler import (
+    Bytes,
+    FloatRows,
+    Floats,
+    Ints,
+    OutWords,
+    Words,
+    inline,
+    kernel,
+)
+from shardmill.core.kernels.keys import TaggedKeys
+from shardmill.core.kernels.memory import bits_of
+from shardmill.core.kernels.spans import Spans, interleave
+from shardmill.core.kernels.xxh64 import hash_strings, xxh64
+from shardmill.core.schema import FLOATS
+
+
+@inline
+def _float_word(value: float) -> np.uint64:
+    word = np.uint64(0) if value == 0 else bits_of(value)
+    return word if value == value else np.uint64(0x7FF8 << 48)
+
+
+@kernel
+def _float_words(values: Floats, words: OutWords) -> None:
+    for at in range(len(words)):
+        words[at] = _float_word(values[at])
+
+
+@kernel
+def _hash_floats(
+    rows: FloatRows, words: OutWords, content: Bytes, seed: np.uint64, hashes: OutWords
+) -> None:
+    """`content` views `words`, which hold a few rows' canonical bytes at a time."""
+    width = rows.shape[1]
+    step = len(words) // (width + 1)
+    for first in range(0, len(rows), step):
+        count = min(step, len(rows) - first)
+        for row in range(count):
+            values, own = rows[first + row], words[row * (width + 1) + 1 :]
+            words[row * (width + 1)] = width
+            for place in range(width):
+                own[place] = _float_word(values[place])
+        for row in range(count):
+            start = 8 * row * (width + 1)
+            hashes[first + row] = xxh64(content, start, start + 8 * (width + 1), seed)
+
+
+def number_words(column: Column, *, exact: bool) -> Words:
+    """Eight bytes a number: its float64, with one zero and one NaN.
+
+    An integer that float64 would round stays as it is, and so does every integer if `exact`.
+    """
+    values = column.values.reshape(-1)
+    if column.dtype in FLOATS:
+        floats, words = np.ascontiguousarray(values, np.float64), np.empty(len(values), np.uint64)
+        _float_words(floats, words)
+        return words
+    integers = values.astype(np.int64).view(np.uint64)
+    if exact:
+        return integers
+    floats = values.astype(np.float64)
+    if values.itemsize < 8:
+        return floats.view(np.uint64)
+    in_range = floats < float(np.iinfo(values.dtype).max)
+    unrounded = in_range & (np.where(in_range, floats, 0).astype(values.dtype) == values)
+    return np.where(unrounded, floats.view(np.uint64), integers)
+
+
+def canonical_bytes(columns: Sequence[Column], *, exact: bool) -> tuple[Ints, Bytes]:
+    """For each column the number of its values, then the values; a string follows its length.
+
+    Unless `exact`, a column without values is skipped and 7 equals 7.0. If `exact`, two rows of
+    one schema have the same bytes only when they are equal.
+    """
+    parts = []
+    for column in columns:
+        values = column.values if column.dtype == "bytes" else number_words(column, exact=exact)
+        spans, counts = Spans.of(column, values, 8), column.type.width
+        if spans.starts is not None:
+            counts *= np.ones(len(column), int) if column.splits is None else np.diff(column.splits)
+            counts *= 1 if column.valid is None else column.valid
+        parts.append(replace(spans, headers=counts if exact else counts - (counts == 0)))
+    return interleave(parts, len(column), 8)
+
+
+def hash_rows(columns: Sequence[Column], seed: int) -> Words:
+    x, width = columns[0], columns[0].type.width
+    is_whole = x.valid is None and x.splits is None and width
+    if len(columns) > 1 or x.dtype not in FLOATS or not is_whole:
+        return hash_strings(*canonical_bytes(columns, exact=False), seed)
+    # An array that is split by its content: hashing it within the cache saves two copies.
+    rows = np.ascontiguousarray(x.values, np.float64).reshape(len(x), width)
+    words, hashes = np.empty(max(width + 1, 1 << 10), np.uint64), np.empty(len(x), np.uint64)
+    _hash_floats(rows, words, words.view(np.uint8), np.uint64(seed), hashes)
+    return hashes
+
+
+def tag_keys(keys: Sequence[Column]) -> TaggedKeys:
+    """Scalar keys, for a hash table in memory. A single key needs no framing."""
+    if len(keys) > 1:
+        return TaggedKeys.of_strings(*canonical_bytes(keys, exact=True))
+    (key,) = keys
+    if key.dtype == "bytes":
+        return TaggedKeys.of_strings(*string_buffers(key.values.pool), key.values.codes)
+    return TaggedKeys.of_numbers(number_words(key, exact=True))

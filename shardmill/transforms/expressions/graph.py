@@ -1,0 +1,114 @@
+"""The expression graph: a flat list of nodes, each after its inputs, and its evaluation."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from shardmill.core.columns import Column
+from shardmill.transforms.expressions import registry
+from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.table import Table
+
+Tables = Mapping[int, Table]  # By the position of the analyzer's node.
+
+
+@dataclass(frozen=True)
+class Sees:
+    """The rows that an analyzer is fitted on."""
+
+    splits: Literal["train", "all"]
+    filters: int | None  # How many of the filters on statistics they have passed; None for all.
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str  # "input", or the name of an operation or analyzer.
+    inputs: tuple[int, ...]
+    options: dict[str, Any]  # JSON values.
+    text: str  # As the user wrote it.
+    sees: Sees | None = None  # Set for analyzers.
+
+    @cached_property
+    def analyzer(self) -> Analyzer:
+        registry.load()
+        return registry.ANALYZERS[self.op](**self.options)
+
+
+class Graph:
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        registry.load()
+        self.nodes: list[Node] = []
+        self.digests: list[str] = []  # Equal for equal computations, also across graphs.
+        self._positions: dict[str, int] = {}
+        self._literals: dict[int, Table] = {}
+        for node in nodes:
+            self.add(node)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self.nodes,)
+
+    def __getitem__(self, position: int) -> Node:
+        return self.nodes[position]
+
+    def add(self, node: Node) -> int:
+        """The node's position. The same computation is added only once."""
+        inputs = [self.digests[position] for position in node.inputs]
+        identity = [node.op, inputs, node.options, node.sees and vars(node.sees)]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        if digest not in self._positions:
+            self._positions[digest] = len(self.nodes)
+            self.nodes.append(node)
+            self.digests.append(digest)
+        return self._positions[digest]
+
+    def find(self, digest: str) -> int | None:
+        return self._positions.get(digest)
+
+    def reach(self, targets: Iterable[int], *, through_analyzers: bool = False) -> list[int]:
+        """The targets and what they are computed from, in order."""
+        reached, pending = set(), list(targets)
+        while pending:
+            if (position := pending.pop()) not in reached:
+                reached.add(position)
+                if through_analyzers or not self[position].sees:
+                    pending.extend(self[position].inputs)
+        return sorted(reached)
+
+    def columns(self, targets: Iterable[int]) -> list[str]:
+        """The input columns that evaluating the targets needs, once statistics are fitted."""
+        return [self[at].options["name"] for at in self.reach(targets) if self[at].op == "input"]
+
+    def analyzers(self, targets: Iterable[int]) -> list[int]:
+        return [at for at in self.reach(targets, through_analyzers=True) if self[at].sees]
+
+    def evaluate(
+        self, xp: Backend, targets: list[int], columns: Mapping[str, Column], tables: Tables
+    ) -> list[Any]:
+        results: dict[int, Any] = {}
+        with np.errstate(all="ignore"):
+            for position in self.reach(targets):
+                node = self[position]
+                if node.op == "input":
+                    results[position] = columns[node.options["name"]]
+                elif node.sees:
+                    results[position] = tables[position]
+                else:
+                    results[position] = self.apply(xp, position, [results[i] for i in node.inputs])
+        return [results[target] for target in targets]
+
+    def apply(self, xp: Backend, position: int, inputs: list[Any]) -> Any:
+        """Run one operation. A table that the spec spells out is built only once."""
+        if position in self._literals:
+            return self._literals[position]
+        node = self[position]
+        xp.expression = node.text
+        result = registry.OPERATIONS[node.op](xp, *inputs, **node.options)
+        if isinstance(result, Table):
+            self._literals[position] = result
+        return result

@@ -1,0 +1,54 @@
+"""What expressions can call.
+
+An *operation* computes a column from columns and fitted tables. A *function* is what users write:
+an operation itself, or a recipe that adds analyzers and operations to the graph. The names and
+options of operations and analyzers are stored in fitted state, so they never change.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+_MODULES = (
+    "analyzers.duplicates",
+    "analyzers.moments",
+    "analyzers.quantiles",
+    "analyzers.vocabulary",
+    "operations.arithmetic",
+    "expressions.literals",
+    "operations.logic",
+    "operations.lookup",
+    "operations.scaling",
+    "operations.shapes",
+    "operations.text",
+    "operations.time",
+    "splits",
+)
+
+_Entry = TypeVar("_Entry", bound=Callable[..., Any])
+
+OPERATIONS: dict[str, Callable[..., Any]] = {}
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+ANALYZERS: dict[str, Callable[..., Any]] = {}
+
+
+def _into(*registries: dict[str, Callable[..., Any]]) -> Callable[[_Entry], _Entry]:
+    def register(entry: _Entry) -> _Entry:
+        for registry in registries:
+            registry[entry.__name__.strip("_").lower()] = entry
+        return entry
+
+    return register
+
+
+operation = _into(OPERATIONS)  # (backend, *inputs, **options) -> Column
+function = _into(OPERATIONS, FUNCTIONS)  # An operation that users call by its name.
+recipe = _into(FUNCTIONS)  # (builder, *arguments) -> Expression
+analyzer = _into(ANALYZERS)  # (**options) -> Analyzer
+
+
+@cache
+def load() -> None:
+    for module in _MODULES:
+        import_module(f"shardmill.transforms.{module}")

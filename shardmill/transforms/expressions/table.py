@@ -1,0 +1,90 @@
+"""A statistic, finished or partial: arrays with one row per key."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardmill.core.columns import Column, to_batch
+from shardmill.core.kernels.keys import KeyIndex, group
+from shardmill.core.kernels.spans import compact
+from shardmill.transforms.expressions.canonical import tag_keys
+
+_Derived = TypeVar("_Derived")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Without keys, a finished table has one row."""
+
+    keys: list[Column]  # Scalars, none missing.
+    values: dict[str, NDArray[Any]]
+    _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.values.values())))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(key.nbytes for key in self.keys) + sum(v.nbytes for v in self.values.values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.keys, self.values)  # What was derived is cheaper to derive again.
+
+    def derive(self, name: Hashable, compute: Callable[[], _Derived]) -> _Derived:
+        """Compute something from the table once, instead of once a batch."""
+        if name not in self._derived:
+            self._derived[name] = compute()
+        return self._derived[name]
+
+    @property
+    def index(self) -> KeyIndex:
+        return self.derive("index", lambda: KeyIndex(tag_keys(self.keys)))
+
+    def take(self, rows: NDArray[np.int64]) -> "Table":
+        values = {name: array.take(rows, axis=0) for name, array in self.values.items()}
+        return Table(take_keys(self.keys, rows), values)
+
+    def sorted(self, *then: tuple[Column, str], keys: int | None = None) -> "Table":
+        """By the first `keys` keys, then by further columns, ascending or descending."""
+        order = [*((key, "ascending") for key in self.keys[:keys]), *then]
+        if not order:
+            return self
+        batch = to_batch({str(place): column for place, (column, _) in enumerate(order)})
+        ways = [(str(place), way) for place, (_, way) in enumerate(order)]
+        return self.take(Column.from_arrow(pc.sort_indices(batch, ways)).values.view(np.int64))
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["Table"]) -> "Table":
+        keys = [
+            Column.concatenate(parts) for parts in zip(*(one.keys for one in tables), strict=True)
+        ]
+        names = tables[0].values
+        return cls(keys, {name: np.concatenate([t.values[name] for t in tables]) for name in names})
+
+    def to_arrow(self) -> pa.RecordBatch:
+        keys = {f"key_{place}": key for place, key in enumerate(self.keys)}
+        return to_batch(keys | {name: Column.from_numpy(v) for name, v in self.values.items()})
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> "Table":
+        columns = {name: Column.from_arrow(table[name]) for name in table.schema.names}
+        keys = [columns.pop(name) for name in table.schema.names if name.startswith("key_")]
+        return cls(keys, {name: column.values for name, column in columns.items()})
+
+
+def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[Column], int]:
+    """Each row's group, each group's keys, and the number of groups: one, if there are no keys."""
+    if not keys:
+        return np.zeros(rows, np.int64), [], 1
+    groups, leaders = group(tag_keys(keys))
+    return groups, take_keys(keys, leaders), len(leaders)
+
+
+def take_keys(keys: list[Column], rows: NDArray[np.int64]) -> list[Column]:
+    """Without the strings of the whole batch, which they would otherwise point into."""
+    return [compact(key.take(rows)) for key in keys]
