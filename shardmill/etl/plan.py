@@ -78,7 +78,11 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         spec = _with_earlier_fit(spec, earlier)
     source, inputs = Source.open(spec.source)
     program = compile_program(
-        spec, source.schema, derived=source.derived, read_lines=partial(read_lines, spec.folder)
+        spec,
+        source.schema,
+        derived=source.derived,
+        edition=spec.source.edition,
+        read_lines=partial(read_lines, spec.folder),
     )
     phases = program.phases(earlier.tables_for(program) if earlier else ())
     names = spec.split.names if spec.split else _given_splits(spec, inputs)
@@ -131,7 +135,7 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
         [*earlier.tables, *program.features.values()], through_analyzers=True
     )
     kinds = {name: program.inputs[name] for name in program.columns(fitted_on)}
-    source = spec.source.expecting(spec.source.as_declared(kinds))
+    source = spec.source.expecting(spec.source.as_declared(kinds)).in_edition(program.edition)
     inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
     spec = spec.model_copy(update={**inherited, "source": source})
     if spec.preprocessing_fn != earlier.expressions.get("preprocessing_fn"):

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from shardmill.core import locations
+from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import ColumnType, Schema
 from shardmill.spec.csv import CsvSpec
@@ -66,6 +67,10 @@ class SourceSpec(Section):
     """Overrides the format that the suffix names."""
     types: dict[str, Annotated[str, AfterValidator(_check_type)]] = Field({}, alias="schema")
     """Types such as int64, float32[28, 28] or bytes[?]. Other columns are inferred."""
+    ignore: OneOrMore[str] = Field(default=[])
+    """Columns to leave out, as if the files lacked them."""
+    time_format: dict[str, str] = {}
+    """How a column of text writes its times, in strptime's codes, such as %d.%m.%Y %H:%M."""
     raw: OneOrMore[str] = Field(default=[])
     """TFRecord features that hold packed little-endian numbers of their declared type."""
     pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
@@ -78,6 +83,7 @@ class SourceSpec(Section):
     """Options for CSV and TSV files."""
 
     _expected: frozenset[str] = PrivateAttr(frozenset())
+    _edition: int = PrivateAttr(EDITION)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -115,6 +121,16 @@ class SourceSpec(Section):
         """With the types that an earlier run found, wherever the user declared none."""
         spec = self.model_copy(update={"types": types | self.types})
         spec._expected = self._expected | (types.keys() - self.types.keys())
+        return spec
+
+    @property
+    def edition(self) -> int:
+        return self._edition
+
+    def in_edition(self, edition: int) -> Self:
+        """To be read as the run that made an earlier fit read its own."""
+        spec = self.model_copy()
+        spec._edition = edition
         return spec
 
     def declares(self, name: str) -> bool:

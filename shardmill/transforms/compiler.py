@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.rows import TRAIN
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
@@ -18,10 +19,15 @@ _DOWNSAMPLE_SEED = 0x646F776E73616D70  # Any value far from the seeds that split
 
 
 def compile_program(
-    spec: RowsSpec, schema: Schema, *, read_lines: ReadLines, derived: Collection[str] = ()
+    spec: RowsSpec,
+    schema: Schema,
+    *,
+    read_lines: ReadLines,
+    derived: Collection[str] = (),
+    edition: int = EDITION,
 ) -> Program:
     """`derived` columns come from a file's name, and are no part of a row's content."""
-    return _Compiler(spec, schema, derived, read_lines).program()
+    return _Compiler(spec, Builder(schema, read_lines, edition), derived).program()
 
 
 def check_labels(labels: list[str], features: Collection[str]) -> None:
@@ -43,12 +49,10 @@ def _at(*place: str | int) -> Iterator[None]:
 
 
 class _Compiler:
-    def __init__(
-        self, spec: RowsSpec, schema: Schema, derived: Collection[str], read_lines: ReadLines
-    ) -> None:
+    def __init__(self, spec: RowsSpec, build: Builder, derived: Collection[str]) -> None:
         self._spec, self._derived = spec, derived
-        self._build = Builder(schema, read_lines)
-        self._texts = spec.features or {name: name for name in schema}
+        self._build = build
+        self._texts = spec.features or {name: name for name in build.schema}
         self._order = {name: place for place, name in enumerate(self._texts)}
         self._features: dict[tuple[str, int | None], Expression] = {}
         self._uses_whole_rows = spec.features is None
@@ -76,6 +80,7 @@ class _Compiler:
             thinning,
             fitted_filters,
             self._uses_whole_rows,
+            build.edition,
         )
 
     def _parse(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.core.columns import Column
+from shardmill.core.edition import EDITION
 from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.core.schema import IS_TRAIN, ROW_ID, Schema
 from shardmill.spec.rows import SplitSpec
@@ -46,6 +47,7 @@ class Program:
     split_filters: list[Rule] = field(default_factory=list)  # They need the split.
     fitted_filters: list[Rule] = field(default_factory=list)  # They need statistics.
     uses_whole_rows: bool = False  # If so, a column outside `inputs` cannot be ignored.
+    edition: int = EDITION
 
     @cached_property
     def analyzers(self) -> list[int]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.core import locations
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import DataError, SpecError
 from shardmill.core.schema import ColumnType
 from shardmill.io.dataset.manifest import Manifest
@@ -61,6 +62,7 @@ class Fitted:
         used = program.columns(range(len(program.graph.nodes)))
         state = {
             "format_version": FORMAT_VERSION,
+            "edition": program.edition,
             "inputs": {name: str(program.inputs[name]) for name in used},
             "optional": sorted(self.optional),
             "expressions": self.expressions,
@@ -85,7 +87,14 @@ class Fitted:
                 raise DataError(f"{folder} was written by a newer shardmill; upgrade to read it")
             graph = Graph(_node_from_json(node) for node in state["nodes"])
             inputs = {name: ColumnType.parse(text) for name, text in state["inputs"].items()}
-            program = Program(graph, inputs, state["features"], state["labels"], state["artifacts"])
+            program = Program(
+                graph,
+                inputs,
+                state["features"],
+                state["labels"],
+                state["artifacts"],
+                edition=state.get("edition", FIRST_EDITION),
+            )
             tables = {int(at): _load_table(folder, one) for at, one in state["statistics"].items()}
             return cls(program, tables, state["expressions"], frozenset(state["optional"]))
         except (OSError, ValueError, KeyError) as error:

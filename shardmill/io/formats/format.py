@@ -88,6 +88,7 @@ class Chunk:
     columns: dict[str, Column]
     records: NDArray[np.int64]  # Each row's number in its file, from 0.
     offsets: NDArray[np.int64] | None = None  # Each row's byte offset, where it has one.
+    progress: int = 0  # How many of the piece's stored bytes have been read so far, if known.
 
     def take(self, rows: NDArray[np.int64]) -> "Chunk":
         """The rows at these rising positions."""
@@ -95,7 +96,7 @@ class Chunk:
             return self
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         offsets = None if self.offsets is None else self.offsets[rows]
-        return Chunk(columns, self.records[rows], offsets)
+        return Chunk(columns, self.records[rows], offsets, self.progress)
 
 
 def sound_rows(count: int, faults: Faults) -> NDArray[np.int64]:

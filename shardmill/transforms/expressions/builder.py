@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from shardmill.core.columns import Column
+from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.transforms.expressions.graph import Graph, Node, Sees
@@ -31,9 +32,10 @@ Keys = tuple[Expression, ...]  # Written as one expression, or a list of them.
 
 
 class Builder:
-    def __init__(self, schema: Schema, read_lines: ReadLines) -> None:
+    def __init__(self, schema: Schema, read_lines: ReadLines, edition: int = EDITION) -> None:
         self.graph = Graph()
         self.schema = schema
+        self.edition = edition
         self.read_lines = read_lines
         self.text = ""  # The expression that new nodes come from.
         self.filters_passed: int | None = None  # What new analyzers see.
