@@ -32,7 +32,7 @@ class Texts:
 
     @classmethod
     def from_list(cls, strings: list[bytes]) -> "Texts":
-        offsets = splits_of(np.fromiter(map(len, strings), np.int64, len(strings)))
+        offsets = offsets_of(np.fromiter(map(len, strings), np.int64, len(strings)))
         return cls.from_buffers(offsets, np.frombuffer(b"".join(strings), np.uint8))
 
     @property
@@ -63,14 +63,14 @@ class Column:
     """A value for each row of a batch.
 
     `values` is `[rows, *shape]`. For a list it is `[items, *item_shape]`, and row `i` owns
-    `splits[i]:splits[i + 1]`. Where `valid` is False the row is missing: it owns no items, or
+    `offsets[i]:offsets[i + 1]`. Where `valid` is False the row is missing: it owns no items, or
     its values mean nothing. The arrays are NumPy's (`Texts` for bytes), or tensors when serving.
     """
 
     dtype: str
     values: Any
     valid: Any = None
-    splits: Any = None
+    offsets: Any = None
 
     @property
     def item_shape(self) -> tuple[int, ...]:
@@ -78,11 +78,11 @@ class Column:
 
     @property
     def type(self) -> ColumnType:
-        outer = () if self.splits is None else (None,)
+        outer = () if self.offsets is None else (None,)
         return ColumnType(self.dtype, (*outer, *self.item_shape))
 
     def __len__(self) -> int:
-        return len(self.values) if self.splits is None else len(self.splits) - 1
+        return len(self.values) if self.offsets is None else len(self.offsets) - 1
 
     @property
     def nbytes(self) -> int:
@@ -94,17 +94,17 @@ class Column:
         first = parts[0]
         if len(parts) == 1:
             return first
-        valid = splits = None
+        valid = offsets = None
         if any(part.valid is not None for part in parts):
             flags = (np.ones(len(one), bool) if one.valid is None else one.valid for one in parts)
             valid = np.concatenate(list(flags))
-        if first.splits is not None:
-            splits = splits_of(np.concatenate([np.diff(part.splits) for part in parts]))
+        if first.offsets is not None:
+            offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
         if first.dtype != "bytes":
-            return cls(first.dtype, np.concatenate([part.values for part in parts]), valid, splits)
+            return cls(first.dtype, np.concatenate([part.values for part in parts]), valid, offsets)
         strings = Texts.of(pa.concat_arrays([part.values.flat() for part in parts]))
         shape = (sum(len(part.values) for part in parts), *first.item_shape)
-        return cls("bytes", strings.reshape(shape), valid, splits)
+        return cls("bytes", strings.reshape(shape), valid, offsets)
 
     @classmethod
     def missing(cls, kind: ColumnType, rows: int) -> "Column":
@@ -112,8 +112,8 @@ class Column:
         values: Any = np.zeros(shape, np.int64 if kind.dtype == "bytes" else kind.numpy)
         if kind.dtype == "bytes":
             values = Texts(Texts.from_list([b""]).pool, values)
-        splits = np.zeros(rows + 1, np.int64) if kind.is_list else None
-        return cls(kind.dtype, values, np.zeros(rows, bool) if rows else None, splits)
+        offsets = np.zeros(rows + 1, np.int64) if kind.is_list else None
+        return cls(kind.dtype, values, np.zeros(rows, bool) if rows else None, offsets)
 
     @classmethod
     def from_numpy(cls, array: NDArray[Any]) -> "Column":
@@ -140,9 +140,9 @@ class Column:
         if array.type != kind.arrow:
             array = array.cast(kind.arrow)
         valid = _to_numpy(array.is_valid(), np.dtype(bool)) if array.null_count else None
-        splits = None
+        offsets = None
         if kind.is_list:
-            splits = splits_of(np.asarray(pc.list_value_length(array).fill_null(0)))
+            offsets = offsets_of(np.asarray(pc.list_value_length(array).fill_null(0)))
             array = array.flatten()
         shape = (len(array), *kind.item_shape)
         for size in kind.item_shape:
@@ -154,7 +154,7 @@ class Column:
         values = Texts.of(array) if kind.dtype == "bytes" else _to_numpy(array, kind.numpy)
         if kind.dtype == "bytes" and array.null_count:
             values = Texts.of(array.fill_null(b""))
-        return cls(kind.dtype, values.reshape(shape), valid, splits)
+        return cls(kind.dtype, values.reshape(shape), valid, offsets)
 
     def to_arrow(self) -> pa.Array:
         kind, shape = self.type, self.values.shape
@@ -174,19 +174,19 @@ class Column:
                 children=[array],
             )
         if kind.is_list:
-            buffers = [nulls, pa.py_buffer(np.ascontiguousarray(self.splits))]
+            buffers = [nulls, pa.py_buffer(np.ascontiguousarray(self.offsets))]
             array = pa.Array.from_buffers(kind.arrow, len(self), buffers, children=[array])
         return array
 
     def take(self, rows: NDArray[np.int64]) -> "Column":
         valid = None if self.valid is None else self.valid[rows]
-        if self.splits is None:
+        if self.offsets is None:
             return Column(self.dtype, take_rows(self.values, rows), valid)
-        starts = self.splits[rows]
-        lengths = self.splits[rows + 1] - starts
-        splits = splits_of(lengths)
-        items = np.arange(splits[-1]) + np.repeat(starts - splits[:-1], lengths)
-        return Column(self.dtype, take_rows(self.values, items), valid, splits)
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = offsets_of(lengths)
+        items = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        return Column(self.dtype, take_rows(self.values, items), valid, offsets)
 
 
 def string_buffers(strings: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
@@ -205,11 +205,11 @@ def take_rows(values: Any, rows: NDArray[np.int64]) -> Any:
     return values.take(rows, axis=0)
 
 
-def splits_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
     """Where each of the pieces starts when they are laid end to end, and where the last ends."""
-    splits = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=splits[1:])
-    return splits
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
 
 
 def to_batch(columns: dict[str, Column]) -> pa.RecordBatch:

@@ -65,8 +65,8 @@ class Profile:
         self.rows += len(column)
         if column.valid is not None:
             self.missing += int(np.count_nonzero(~column.valid))
-        if column.splits is not None:
-            self.items += int(column.splits[-1])
+        if column.offsets is not None:
+            self.items += int(column.offsets[-1])
         values = present_values(column)
         if self.is_text:
             self._count_strings(values.flat())
@@ -115,7 +115,7 @@ class Profile:
 
 
 def present_values(column: Column) -> Any:
-    if column.valid is None or column.splits is not None:
+    if column.valid is None or column.offsets is not None:
         return column.values
     return column.values[column.valid]
 

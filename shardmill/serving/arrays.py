@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.core.columns import Column, splits_of, to_batch
+from shardmill.core.columns import Column, offsets_of, to_batch
 from shardmill.core.errors import DataError, SpecError
 from shardmill.core.schema import FLOATS, ColumnType, Schema
 from shardmill.io.formats.unify import conform
@@ -108,22 +108,22 @@ def _from_rows(rows: Any, kind: ColumnType) -> Column:
     if flat.valid is not None:
         raise ValueError("a list or tensor has a missing value inside it")
     valid = np.array([row is not None for row in rows])
-    splits = splits_of(np.array([array.size for array in arrays]))
-    return Column(flat.dtype, flat.values, None if valid.all() else valid, splits)
+    offsets = offsets_of(np.array([array.size for array in arrays]))
+    return Column(flat.dtype, flat.values, None if valid.all() else valid, offsets)
 
 
 def _unflatten(column: Column, kind: ColumnType) -> Column:
     """Rows may come flat, as in a `tf.Example`. For a scalar that is `[rows, 1]`."""
-    shape, splits = column.type.shape, column.splits
+    shape, offsets = column.type.shape, column.offsets
     if shape == (kind.width,) and not kind.is_list:
         values = column.values.reshape((len(column), *kind.item_shape))
     elif shape == (None,) and kind.is_list and kind.item_shape:
-        if (splits % kind.width).any():
+        if (offsets % kind.width).any():
             raise ValueError(f"a row does not divide into items of {kind.width} values")
-        values, splits = column.values.reshape((-1, *kind.item_shape)), splits // kind.width
+        values, offsets = column.values.reshape((-1, *kind.item_shape)), offsets // kind.width
     else:
         return column
-    return Column(column.dtype, values, column.valid, splits)
+    return Column(column.dtype, values, column.valid, offsets)
 
 
 def write_batch(columns: dict[str, Column], like: Any) -> Any:
@@ -149,8 +149,8 @@ def _to_numpy(column: Column) -> NDArray[Any]:
         values = _objects(values.flat().to_pylist()).reshape(values.shape)
     else:
         values = np.array(values)  # A copy, since it may be an input or a statistic.
-    if column.splits is not None:
-        values = _objects([values[start:stop] for start, stop in pairwise(column.splits)])
+    if column.offsets is not None:
+        values = _objects([values[start:stop] for start, stop in pairwise(column.offsets)])
     if column.valid is None or column.valid.all():
         return values
     if values.dtype == object:

@@ -64,13 +64,13 @@ class TensorBackend(Backend):
     def nonzero(self, flags: Array) -> Array:
         return tf.where(flags)[:, 0]
 
-    def splits(self, lengths: Array) -> Array:
+    def offsets(self, lengths: Array) -> Array:
         return tf.pad(tf.cumsum(lengths), [[1, 0]])
 
-    def item_rows(self, splits: Array) -> Array:
-        items = tf.range(splits[-1])[None]
+    def item_rows(self, offsets: Array) -> Array:
+        items = tf.range(offsets[-1])[None]
         return tf.raw_ops.UpperBound(
-            sorted_inputs=splits[None, 1:], values=items, out_type=tf.int64
+            sorted_inputs=offsets[None, 1:], values=items, out_type=tf.int64
         )[0]
 
     def any(self, flags: Array) -> Array:

@@ -75,7 +75,7 @@ class TensorTransform:
         results = self.served.evaluate(xp, list(features.values()), columns)
         outputs = []
         for name, column in zip(features, results, strict=True):
-            if name in self.served.complete and column.splits is None and column.valid is not None:
+            if name in self.served.complete and column.offsets is None and column.valid is not None:
                 message = f"{name} is missing, which it never was in the dataset; use fill_missing"
                 xp.require(tf.reduce_all(column.valid), message)
                 column = Column(column.dtype, column.values)
@@ -95,8 +95,8 @@ def _to_tensor(name: str, value: Any, kind: ColumnType) -> Any:
         if value.ragged_rank > 1 and None in value.shape[2:]:
             raise DataError(f"{name!r} must be {kind} in each row, but it has two ragged axes")
         items = tf.ensure_shape(items, [None, *value.shape[2:]])
-        splits = tf.cast(value.row_splits, tf.int64)
-        return tf.RaggedTensor.from_row_splits(items, splits, validate=False)
+        offsets = tf.cast(value.row_splits, tf.int64)
+        return tf.RaggedTensor.from_row_splits(items, offsets, validate=False)
     # Without the hint, Python's floats would pass through float32.
     is_plain = isinstance(value, list | tuple)
     return tf.convert_to_tensor(value, dtype_hint=dtype_of(kind) if is_plain else None)
@@ -124,34 +124,34 @@ def _to_column(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> C
     found = f"{tensor.dtype.name} of shape {tensor.shape}"
     refusal = DataError(f"{name!r} must be {kind} in each row, and this is {found}")
     is_ragged = isinstance(tensor, tf.RaggedTensor)
-    values, splits = (tensor.values, tensor.row_splits) if is_ragged else (tensor, None)
+    values, offsets = (tensor.values, tensor.row_splits) if is_ragged else (tensor, None)
     if (values.dtype == tf.string) != (kind.dtype == "bytes"):
         raise refusal
     values, shape = _conform(xp, values, dtype_of(kind)), values.shape[1:]
     if not is_ragged and kind.is_list and shape.rank == len(kind.shape):
         count, length = tf.unstack(tf.shape(values, tf.int64)[:2])
-        splits, shape = tf.range(count + 1) * length, shape[1:]
+        offsets, shape = tf.range(count + 1) * length, shape[1:]
         values = tf.reshape(
             values, tf.concat([[count * length], tf.shape(values, tf.int64)[2:]], 0)
         )
     elif not is_ragged and kind.is_list:
-        splits = tf.range(xp.length(values) + 1)
-    if splits is not None and not shape.rank and kind.item_shape:  # Flat, as in a tf.Example.
-        xp.fail_if(splits % kind.width != 0, "a row has the wrong number of values")
+        offsets = tf.range(xp.length(values) + 1)
+    if offsets is not None and not shape.rank and kind.item_shape:  # Flat, as in a tf.Example.
+        xp.fail_if(offsets % kind.width != 0, "a row has the wrong number of values")
         with tf.control_dependencies(xp.checks[-1:]):
-            values, splits = tf.reshape(values, [-1, *kind.item_shape]), splits // kind.width
+            values, offsets = tf.reshape(values, [-1, *kind.item_shape]), offsets // kind.width
     elif shape.is_compatible_with(kind.item_shape):
         values = tf.ensure_shape(values, [None, *kind.item_shape])
     elif shape.is_compatible_with([kind.width]):
         values = with_item_shape(xp, values, kind.item_shape)
     else:
         raise refusal
-    if kind.is_list or splits is None:
-        return Column(kind.dtype, values, None, splits)
-    lengths = splits[1:] - splits[:-1]
+    if kind.is_list or offsets is None:
+        return Column(kind.dtype, values, None, offsets)
+    lengths = offsets[1:] - offsets[:-1]
     xp.fail_if(lengths > 1, "a row has the wrong number of values")
     padded = xp.concatenate(tf.zeros([1, *kind.item_shape], values.dtype), values)
-    return Column(kind.dtype, xp.take(padded, splits[1:]), lengths > 0)
+    return Column(kind.dtype, xp.take(padded, offsets[1:]), lengths > 0)
 
 
 def _conform(xp: TensorBackend, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -167,10 +167,10 @@ def _conform(xp: TensorBackend, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor
 
 
 def _from_column(xp: TensorBackend, column: Column) -> Any:
-    values, splits = column.values, column.splits
-    if splits is None and column.valid is None:
+    values, offsets = column.values, column.offsets
+    if offsets is None and column.valid is None:
         return values
-    if splits is None:
+    if offsets is None:
         values = xp.take(values, xp.nonzero(column.valid))
-        splits = xp.splits(xp.cast(column.valid, "int64"))
-    return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+        offsets = xp.offsets(xp.cast(column.valid, "int64"))
+    return tf.RaggedTensor.from_row_splits(values, offsets, validate=False)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.public import tfxio
 
-from shardmill.core.columns import Column, splits_of
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.rows import RowError, Rows
 from shardmill.core.schema import FLOATS, ColumnType, Schema
@@ -98,18 +98,18 @@ def list_batch(rows: Rows, schema: Schema) -> pa.RecordBatch:
     arrays = {}
     for name, kind in schema.items():
         column = rows.columns[name]
-        if column.splits is None:
+        if column.offsets is None:
             items = np.ones(len(rows), np.int64) if column.valid is None else column.valid
             values = column.values if column.valid is None else column.values[column.valid]
         else:
-            items, values = np.diff(column.splits), column.values
+            items, values = np.diff(column.offsets), column.values
         counts = items * column.type.width
         if not kind.is_list and (wrong := counts != kind.width).any():
             raise _misfit(name, kind, counts[wrong][0], rows.ids[wrong])
         values = values.reshape(-1)
         if kind.dtype != "bytes":
             values = values.astype(kind.numpy, copy=False)
-        arrays[name] = Column(kind.dtype, values, None, splits_of(counts)).to_arrow()
+        arrays[name] = Column(kind.dtype, values, None, offsets_of(counts)).to_arrow()
     return pa.record_batch(arrays)
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from shardmill.core.columns import Column, Texts, splits_of
+from shardmill.core.columns import Column, Texts, offsets_of
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import ColumnType, Schema
 
@@ -53,11 +53,11 @@ def to_columns(name: str, feature: Any, tensor: Any, rows: int) -> dict[str, Col
         parts = _ragged_parts(tensor) if is_ragged else [(tensor.numpy(), None)]
     columns = {}
     # A VarLenFeature stores no indices, so it has fewer columns than there are parts.
-    for (key, kind), (values, splits) in zip(
+    for (key, kind), (values, offsets) in zip(
         stored_types(name, feature).items(), parts, strict=False
     ):
         held = _texts(values) if kind.dtype == "bytes" else values
-        columns[key] = Column(kind.dtype, held, None, splits)
+        columns[key] = Column(kind.dtype, held, None, offsets)
     return columns
 
 
@@ -68,14 +68,14 @@ def _texts(strings: NDArray[Any]) -> Texts:
 def _sparse_parts(tensor: tf.SparseTensor, rows: int) -> list[tuple[NDArray[Any], Any]]:
     indices = tensor.indices.numpy()
     order = np.lexsort(indices.T[::-1])
-    splits = splits_of(np.bincount(indices[:, 0], minlength=rows))
-    return [(part[order], splits) for part in (tensor.values.numpy(), *indices.T[1:])]
+    offsets = offsets_of(np.bincount(indices[:, 0], minlength=rows))
+    return [(part[order], offsets) for part in (tensor.values.numpy(), *indices.T[1:])]
 
 
 def _ragged_parts(tensor: tf.RaggedTensor) -> list[tuple[NDArray[Any], Any]]:
-    splits, *inner = (one.numpy().astype(np.int64) for one in tensor.nested_row_splits)
+    offsets, *inner = (one.numpy().astype(np.int64) for one in tensor.nested_row_splits)
     lengths = []
     for level in inner:
-        lengths.append((np.diff(level), splits))
-        splits = level[splits]
-    return [(tensor.flat_values.numpy(), splits), *lengths]
+        lengths.append((np.diff(level), offsets))
+        offsets = level[offsets]
+    return [(tensor.flat_values.numpy(), offsets), *lengths]

@@ -44,7 +44,7 @@ def _assign_like_tfx(key: Column, weights: list[int]) -> NDArray[np.int64]:
     groups, leaders = group(TaggedKeys.of_strings(*canonical_bytes([key], exact=True)))
     distinct = key.take(leaders)
     values = distinct.values.flat().to_pylist() if key.dtype == "bytes" else distinct.values.ravel()
-    items = np.arange(len(leaders) + 1) if distinct.splits is None else distinct.splits
+    items = np.arange(len(leaders) + 1) if distinct.offsets is None else distinct.offsets
     bounds = (items * key.type.width).tolist()
     buckets = [
         int.from_bytes(hashlib.sha256(_feature(key.dtype, values[start:stop])).digest())

@@ -52,11 +52,11 @@ def flat(array):
     """The values of all rows, and how many each row has."""
     column = Column.from_arrow(array)
     present = np.ones(len(column), bool) if column.valid is None else column.valid
-    is_list = column.splits is not None
+    is_list = column.offsets is not None
     values = column.values if is_list else column.values[present]
     if column.dtype == "bytes":
         values = np.array(values.flat().to_pylist(), object).reshape(values.shape)
-    return values, np.diff(column.splits) if is_list else present.astype(np.int64)
+    return values, np.diff(column.offsets) if is_list else present.astype(np.int64)
 
 
 def tensors_of(table):

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from numba.core import config
 from tensorflow.core.example.example_pb2 import SequenceExample
 
-from shardmill.core.columns import splits_of
+from shardmill.core.columns import offsets_of
 from shardmill.core.schema import ColumnType
 from shardmill.io.formats.byte_window import ByteWindow
 from shardmill.io.formats.csv.rows import Syntax, read_rows, split_fields
@@ -77,7 +77,7 @@ def fuzz_examples():
     for _ in range(1500):
         originals = [sound_record() for _ in range(20)]
         payloads = list(map(mutate, originals))
-        bounds = splits_of(np.array(list(map(len, payloads))))
+        bounds = offsets_of(np.array(list(map(len, payloads))))
         records = np.frombuffer(b"".join(payloads), np.uint8), bounds[:-1], bounds[1:]
         infer_schema(*records)
         columns, faults = decoder.decode(*records)

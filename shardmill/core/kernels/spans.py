@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from shardmill.core.columns import Column, Texts, splits_of, string_buffers
+from shardmill.core.columns import Column, Texts, offsets_of, string_buffers
 from shardmill.core.kernels.compiler import Bytes, Ints, OutBytes, OutInts, inline, kernel
 from shardmill.core.kernels.memory import copy_bytes, load32, load64, prefetch, store32, store64
 
@@ -106,9 +106,9 @@ class Spans:
         width = column.type.width
         if column.dtype != "bytes":
             data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-            if column.splits is None and column.valid is None:
+            if column.offsets is None and column.valid is None:
                 return cls(data, None, width * values.itemsize)
-        items = np.arange(len(column) + 1) if column.splits is None else column.splits
+        items = np.arange(len(column) + 1) if column.offsets is None else column.offsets
         if column.dtype == "bytes":
             offsets, data = values.buffers()
             strings = cls(data, offsets[:-1], np.diff(offsets), np.diff(offsets))
@@ -142,7 +142,7 @@ def compact(column: Column) -> Column:
 
 def lay_out(sizes: Ints, order: Ints | None) -> tuple[Ints, Ints]:
     """The offsets of rows that are stored in `order`, and where each of them then starts."""
-    offsets = splits_of(sizes if order is None else sizes[order])
+    offsets = offsets_of(sizes if order is None else sizes[order])
     starts = np.empty(len(sizes), np.int64)
     starts[slice(None) if order is None else order] = offsets[:-1]
     return offsets, starts

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from shardmill.core import locations
-from shardmill.core.columns import splits_of
+from shardmill.core.columns import offsets_of
 from shardmill.core.errors import ShardmillError
 from shardmill.core.kernels.compiler import Bytes, Ints
 from shardmill.core.kernels.crc32c import crc32c
@@ -69,7 +69,7 @@ def plan_shards(tally: Tally, output: OutputSpec, run: str, max_tasks: int) -> l
             (f"{name}/part-{shard:05}-of-{count:05}-{run}{suffix}", stop - start)
             for shard, (start, stop) in enumerate(pairwise(ranks))
         ]
-        totals = splits_of(split.histogram)
+        totals = offsets_of(split.histogram)
         task_count = min(count, max_tasks, size // _MIN_TASK_BYTES + 1)
         for start, stop in pairwise(count * task // task_count for task in range(task_count + 1)):
             first, last = (

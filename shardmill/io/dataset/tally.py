@@ -7,7 +7,7 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from shardmill.core.columns import splits_of
+from shardmill.core.columns import offsets_of
 from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Flags, Ints
 from shardmill.core.kernels.xxh64 import scramble
@@ -88,7 +88,7 @@ class Tally:
             if sizes.max(initial=0) > MAX_RECORD_BYTES:
                 detail = f"its output has {sizes.max()} bytes, and the limit is {MAX_RECORD_BYTES}"
                 raise RowError("record too large", detail, ids[[sizes.argmax()]])
-            bounds = splits_of(np.bincount(rows.splits, minlength=len(rows.split_names))).tolist()
+            bounds = offsets_of(np.bincount(rows.splits, minlength=len(rows.split_names))).tolist()
             for name, (start, stop) in zip(rows.split_names, pairwise(bounds), strict=True):
                 split, part = self.split(name), block.part(start, stop)
                 if len(part):
@@ -114,14 +114,14 @@ class Tally:
                 continue
             if column.dtype in FLOATS and np.isnan(column.values.min()):
                 flags = np.isnan(column.values).reshape(len(column.values), -1).any(axis=1)
-                if column.splits is not None:
-                    flags = np.diff(np.r_[0, np.cumsum(flags)][column.splits]) > 0
+                if column.offsets is not None:
+                    flags = np.diff(np.r_[0, np.cumsum(flags)][column.offsets]) > 0
                 self.count(
                     rows, "nan", name, flags if column.valid is None else flags & column.valid
                 )
             elif self.features[name].encoding == "int64_list":
                 values = column.values
-                if column.valid is not None and column.splits is None:
+                if column.valid is not None and column.offsets is None:
                     values = values[column.valid]
                 bits = 64 if values.min(initial=0) < 0 else int(values.max(initial=0)).bit_length()
                 self.varint_bytes[name] = max(self.varint_bytes[name], 1, -(-bits // 7))

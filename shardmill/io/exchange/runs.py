@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardmill.core.columns import splits_of
+from shardmill.core.columns import offsets_of
 from shardmill.core.kernels.compiler import Ints, Words
 from shardmill.io.exchange import blocks
 from shardmill.io.exchange.blocks import Block, sort_buffers
@@ -74,7 +74,7 @@ def sort_on_disk(
 
 
 def _read(runs: list[Run], starts: Ints, stops: Ints) -> Block:
-    rows, sizes = (splits_of(counts) for counts in (stops - starts).T)
+    rows, sizes = (offsets_of(counts) for counts in (stops - starts).T)
     keys, data = np.empty(rows[-1], np.uint64), np.empty(sizes[-1], np.uint8)
     offsets = np.full(rows[-1] + 1, sizes[-1])
     for at, (run, (row, byte)) in enumerate(zip(runs, starts.tolist(), strict=True)):

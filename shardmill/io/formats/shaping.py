@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.columns import Column, Texts, splits_of
+from shardmill.core.columns import Column, Texts, offsets_of
 from shardmill.core.kernels.compiler import Flags, Ints
 from shardmill.core.schema import ColumnType
 
@@ -18,9 +18,9 @@ def shape_rows(kind: ColumnType, values: Any, counts: Ints, present: Flags) -> C
     """`present` tells an empty list from a missing one."""
     width = kind.width
     if kind.is_list:
-        splits = splits_of(counts // width)
+        offsets = offsets_of(counts // width)
         valid = None if present.all() else present
-        return Column(kind.dtype, values.reshape((splits[-1], *kind.item_shape)), valid, splits)
+        return Column(kind.dtype, values.reshape((offsets[-1], *kind.item_shape)), valid, offsets)
     if len(values) == len(counts) * width:
         return Column(kind.dtype, values.reshape((len(counts), *kind.item_shape)))
     if not len(values):

@@ -100,11 +100,11 @@ def conform(column: Column, wanted: ColumnType) -> Column:
     with np.errstate(invalid="ignore", over="ignore"):
         values = column.values.astype(wanted.numpy)
         changed = (values.astype(column.values.dtype) != column.values) | (values != column.values)
-    if column.valid is not None and column.splits is None:
+    if column.valid is not None and column.offsets is None:
         changed[~column.valid] = False
     if changed.any() and not (column.dtype in FLOATS and wanted.dtype in FLOATS):
         raise ValueError(f"it cannot hold {column.values[changed][0]}")
-    return Column(wanted.dtype, values, column.valid, column.splits)
+    return Column(wanted.dtype, values, column.valid, column.offsets)
 
 
 def _reshape(column: Column, wanted: ColumnType) -> Column:
@@ -115,7 +115,7 @@ def _reshape(column: Column, wanted: ColumnType) -> Column:
         raise ValueError("the shapes do not match")
     present = np.ones(len(column), bool) if column.valid is None else column.valid
     if found.is_list:
-        values, counts = column.values, np.diff(column.splits) * found.width
+        values, counts = column.values, np.diff(column.offsets) * found.width
     else:
         values, counts = column.values[present], present * found.width
     if (wrong := wrong_lengths(wanted, counts)).any():

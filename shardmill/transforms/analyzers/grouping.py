@@ -74,7 +74,7 @@ class Samples:
         shape = aligned.item_shape
         sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
         values, *labels = map(aligned.expand, aligned.values)
-        if aligned.valid is not None and aligned.splits is None:
+        if aligned.valid is not None and aligned.offsets is None:
             present = np.flatnonzero(aligned.valid)
             values, labels = xp.take(values, present), [xp.take(one, present) for one in labels]
         count = len(values) * math.prod(size for at, size in enumerate(shape) if at not in axes)

@@ -118,7 +118,7 @@ class Moments(Analyzer):
     def summarise(self, inputs: list[Column]) -> Table:
         x, *keys = inputs
         x = as_float(NumpyBackend(len(x)), x)
-        if x.valid is not None and x.splits is None:
+        if x.valid is not None and x.offsets is None:
             present = x.valid.reshape(-1, *(1 for _ in x.item_shape))
             x = Column(x.dtype, np.where(present, x.values, np.nan))
         if not keys and not self.axes:

@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from shardmill.core.columns import Column, splits_of
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import SpecError
 from shardmill.core.kernels.xxh64 import scramble
 from shardmill.core.schema import ROW_ID
@@ -69,7 +69,7 @@ class Quantiles(Analyzer):
         crowded = np.flatnonzero(counts[groups] > size)
         crowded = crowded[np.argsort(summaries.values["rank"][crowded])]
         crowded = crowded[np.argsort(groups[crowded], kind="stable")]
-        starts = splits_of(counts * (counts > size))[groups[crowded]]
+        starts = offsets_of(counts * (counts > size))[groups[crowded]]
         values = summaries.values["value"]
         if not self.axes or not np.isnan(values).any():
             surplus = crowded[np.arange(len(crowded)) - starts >= size]
@@ -84,7 +84,10 @@ class Quantiles(Analyzer):
     def conclude(self, summary: Table) -> Table:
         groups, keys, count = group_keys(summary.keys, len(summary))
         values = summary.values["value"]
-        shape, starts = values.shape[1:], splits_of(np.bincount(groups, minlength=count))[:-1, None]
+        shape, starts = (
+            values.shape[1:],
+            offsets_of(np.bincount(groups, minlength=count))[:-1, None],
+        )
         counts = np.zeros((count, *shape), np.int64)
         found = np.full((count, *shape, len(self.probabilities)), np.nan)
         for position in np.ndindex(shape) if len(values) else ():

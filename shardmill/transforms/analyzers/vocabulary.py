@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from shardmill.core.columns import Column, splits_of
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import FLOATS
 from shardmill.transforms.analyzers.grouping import Samples, find_keys
@@ -51,7 +51,7 @@ class Vocabulary(Analyzer):
         counts = Column("int64", table.values["count"])
         table = table.sorted((counts, "descending"), (text, "descending"), keys=-1)
         groups, _, _ = group_keys(table.keys[:-1], len(table))
-        ids = np.arange(len(table)) - splits_of(np.bincount(groups))[groups]
+        ids = np.arange(len(table)) - offsets_of(np.bincount(groups))[groups]
         ranked = Table(table.keys, {"id": ids, "count": table.values["count"]})
         return ranked.take(np.flatnonzero(ids < self.top_k)) if self.top_k else ranked
 

@@ -21,10 +21,10 @@ class Aligned:
     values: list[Array]
     item_shape: tuple[int, ...]
     valid: Array
-    splits: Array
+    offsets: Array
 
     def column(self, dtype: str, values: Array) -> Column:
-        return Column(dtype, values, self.valid, self.splits)
+        return Column(dtype, values, self.valid, self.offsets)
 
     def expand(self, values: Array) -> Array:
         """Broadcast to the full shape."""
@@ -40,7 +40,7 @@ def align(xp: Backend, *columns: Column) -> Aligned:
     A row is missing if it is in any of the columns.
     """
     valid = all_of(*(column.valid for column in columns))
-    lists = [column for column in columns if column.splits is not None]
+    lists = [column for column in columns if column.offsets is not None]
     rank = max(len(column.item_shape) for column in lists or columns)
     try:
         item_shape = np.broadcast_shapes(*(column.item_shape for column in columns))
@@ -50,34 +50,34 @@ def align(xp: Backend, *columns: Column) -> Aligned:
         types = " and ".join(str(column.type) for column in columns)
         raise SpecError(f"the shapes of {types} do not go together") from None
     values = [column.values for column in columns]
-    splits = lists[0].splits if lists else None
-    if any(other.splits is not splits for other in lists) or (
-        lists and any(column.splits is None and column.valid is not None for column in columns)
+    offsets = lists[0].offsets if lists else None
+    if any(other.offsets is not offsets for other in lists) or (
+        lists and any(column.offsets is None and column.valid is not None for column in columns)
     ):
-        values, valid, splits = _pair_lists(xp, columns, valid)
+        values, valid, offsets = _pair_lists(xp, columns, valid)
     for place, column in enumerate(columns):
-        if lists and column.splits is None:
-            values[place] = xp.take(values[place], xp.item_rows(splits))
+        if lists and column.offsets is None:
+            values[place] = xp.take(values[place], xp.item_rows(offsets))
         if padding := rank - len(column.item_shape):
             values[place] = with_item_shape(xp, values[place], (1,) * padding + column.item_shape)
-    return Aligned(xp, values, item_shape, valid, splits)
+    return Aligned(xp, values, item_shape, valid, offsets)
 
 
 def _pair_lists(
     xp: Backend, columns: tuple[Column, ...], valid: Array
 ) -> tuple[list[Array], Array, Array]:
-    lengths = [list_lengths(column) for column in columns if column.splits is not None]
+    lengths = [list_lengths(column) for column in columns if column.offsets is not None]
     filled = all_of(valid, *(length > 0 for length in lengths))
     uneven = reduce(or_, (length != lengths[0] for length in lengths))
     xp.fail_if(filled & uneven, "lists of different lengths")
     values = [
         column.values
-        if column.splits is None
-        else xp.take(column.values, xp.nonzero(xp.take(filled, xp.item_rows(column.splits))))
+        if column.offsets is None
+        else xp.take(column.values, xp.nonzero(xp.take(filled, xp.item_rows(column.offsets))))
         for column in columns
     ]
     # Serving cannot tell an empty list from a missing one, so beside a full one it is missing.
-    return values, all_of(valid, ~uneven), xp.splits(lengths[0] * xp.cast(filled, "int64"))
+    return values, all_of(valid, ~uneven), xp.offsets(lengths[0] * xp.cast(filled, "int64"))
 
 
 def all_of(*flags: Array) -> Array:
@@ -87,11 +87,11 @@ def all_of(*flags: Array) -> Array:
 
 
 def list_lengths(column: Column) -> Array:
-    return column.splits[1:] - column.splits[:-1]
+    return column.offsets[1:] - column.offsets[:-1]
 
 
 def is_present(xp: Backend, column: Column) -> Array:
-    if column.splits is not None:
+    if column.offsets is not None:
         return list_lengths(column) > 0
     return filled(xp, True, xp.rows) if column.valid is None else column.valid
 
@@ -99,8 +99,8 @@ def is_present(xp: Backend, column: Column) -> Array:
 def rows_with(xp: Backend, flags: Column) -> Array:
     """Which rows are present and have a true flag."""
     found = xp.any(flags.values)
-    if flags.splits is not None:
-        totals = xp.take(xp.splits(xp.cast(found, "int64")), flags.splits)
+    if flags.offsets is not None:
+        totals = xp.take(xp.offsets(xp.cast(found, "int64")), flags.offsets)
         found = totals[1:] > totals[:-1]
     return all_of(found, flags.valid)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardmill.core.columns import Column, splits_of
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.kernels.xxh64 import scramble
 from shardmill.transforms.expressions.canonical import tag_keys
 from shardmill.transforms.expressions.table import Table
@@ -78,6 +78,6 @@ def by_bucket(summary: Table) -> Iterator[tuple[int, Table]]:
         return
     buckets = (scramble(tag_keys(summary.keys).tags, seed=1) % _BUCKETS).astype(np.uint8)
     order = np.argsort(buckets, kind="stable")
-    bounds = splits_of(np.bincount(buckets))
+    bounds = offsets_of(np.bincount(buckets))
     for bucket in np.flatnonzero(np.diff(bounds)).tolist():
         yield bucket, summary.take(order[bounds[bucket] : bounds[bucket + 1]])

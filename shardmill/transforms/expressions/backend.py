@@ -60,11 +60,11 @@ class Backend(ABC):
         """Where a vector is true."""
 
     @abstractmethod
-    def splits(self, lengths: Array) -> Array:
+    def offsets(self, lengths: Array) -> Array:
         """Zero, then the running totals."""
 
     @abstractmethod
-    def item_rows(self, splits: Array) -> Array:
+    def item_rows(self, offsets: Array) -> Array:
         """The row of each item of a list column."""
 
     @abstractmethod
@@ -97,7 +97,7 @@ class Backend(ABC):
 
     @abstractmethod
     def tokens(self, texts: Array) -> tuple[Array, Array]:
-        """A vector of strings cut at ASCII white space: the tokens and their splits."""
+        """A vector of strings cut at ASCII white space: the tokens and their offsets."""
 
     @abstractmethod
     def hash_bucket(self, texts: Array, buckets: int) -> Array:

@@ -86,7 +86,9 @@ def canonical_bytes(columns: Sequence[Column], *, exact: bool) -> tuple[Ints, By
         values = column.values if column.dtype == "bytes" else number_words(column, exact=exact)
         spans, counts = Spans.of(column, values, 8), column.type.width
         if spans.starts is not None:
-            counts *= np.ones(len(column), int) if column.splits is None else np.diff(column.splits)
+            counts *= (
+                np.ones(len(column), int) if column.offsets is None else np.diff(column.offsets)
+            )
             counts *= 1 if column.valid is None else column.valid
         parts.append(replace(spans, headers=counts if exact else counts - (counts == 0)))
     return interleave(parts, len(column), 8)
@@ -94,7 +96,7 @@ def canonical_bytes(columns: Sequence[Column], *, exact: bool) -> tuple[Ints, By
 
 def hash_rows(columns: Sequence[Column], seed: int) -> Words:
     x, width = columns[0], columns[0].type.width
-    is_whole = x.valid is None and x.splits is None and width
+    is_whole = x.valid is None and x.offsets is None and width
     if len(columns) > 1 or x.dtype not in FLOATS or not is_whole:
         return hash_strings(*canonical_bytes(columns, exact=False), seed)
     # An array that is split by its content: hashing it within the cache saves two copies.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core.columns import Column, Texts, splits_of, take_rows
+from shardmill.core.columns import Column, Texts, offsets_of, take_rows
 from shardmill.core.kernels.compiler import FloatRows, Floats, OutFloatRows, kernel
 from shardmill.core.kernels.fingerprint import fingerprint
 from shardmill.core.rows import RowError
@@ -78,11 +78,11 @@ class NumpyBackend(Backend):
     def nonzero(self, flags: Array) -> Array:
         return np.flatnonzero(flags)
 
-    def splits(self, lengths: Array) -> Array:
-        return splits_of(lengths)
+    def offsets(self, lengths: Array) -> Array:
+        return offsets_of(lengths)
 
-    def item_rows(self, splits: Array) -> Array:
-        return np.repeat(np.arange(len(splits) - 1), np.diff(splits))
+    def item_rows(self, offsets: Array) -> Array:
+        return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
     def any(self, flags: Array) -> Array:
         return flags.any(axis=tuple(range(1, flags.ndim))) if flags.ndim > 1 else flags

@@ -66,7 +66,7 @@ def and_(xp: Backend, left: Column, right: Column) -> Column:
 
 @function
 def any_(xp: Backend, x: Column) -> Column:
-    return Column("bool", rows_with(xp, _condition(x)), x.valid if x.splits is None else None)
+    return Column("bool", rows_with(xp, _condition(x)), x.valid if x.offsets is None else None)
 
 
 @function
@@ -79,7 +79,7 @@ def where(xp: Backend, condition: Column, if_true: Column, if_false: Column) -> 
     """With one condition a row, only the chosen side has to be present."""
     if_true, if_false = common(xp, if_true, if_false)
     sides = (if_true, if_false)
-    if _condition(condition).type.shape or any(side.splits is not None for side in sides):
+    if _condition(condition).type.shape or any(side.offsets is not None for side in sides):
         aligned = align(xp, condition, if_true, if_false)
         return aligned.column(if_true.dtype, xp.where(*aligned.values))
     aligned = align(xp, condition, *sides)
@@ -103,19 +103,19 @@ def is_nan(xp: Backend, x: Column) -> Column:
 def fill_missing(xp: Backend, x: Column, value: Column) -> Column:
     """A missing or empty list becomes a list of the one value."""
     present = is_present(xp, x)
-    if x.splits is None and value.splits is None:
+    if x.offsets is None and value.offsets is None:
         result = where(xp, Column("bool", present), x, value)
         return replace(result, valid=None) if value.valid is None else result
-    if x.splits is None or value.type.shape not in ((), x.item_shape):
+    if x.offsets is None or value.type.shape not in ((), x.item_shape):
         raise SpecError(f"{x.type} cannot be filled with {value.type}")
     x, value = common(xp, x, value)
     is_filled = ~present & is_present(xp, value)
-    splits = x.splits + xp.splits(xp.cast(is_filled, "int64"))
+    offsets = x.offsets + xp.offsets(xp.cast(is_filled, "int64"))
     fills = xp.take(value.values, xp.nonzero(is_filled))
     if not value.item_shape:
         fills = with_item_shape(xp, fills, (1,) * len(x.item_shape))
     pool = xp.concatenate(x.values, xp.broadcast(fills, (xp.length(fills), *x.item_shape)))
-    is_fill = xp.take(is_filled, xp.item_rows(splits))
-    before = [xp.splits(xp.cast(flags, "int64"))[:-1] for flags in (is_fill, ~is_fill)]
+    is_fill = xp.take(is_filled, xp.item_rows(offsets))
+    before = [xp.offsets(xp.cast(flags, "int64"))[:-1] for flags in (is_fill, ~is_fill)]
     places = xp.where(is_fill, xp.length(x.values) + before[0], before[1])
-    return Column(x.dtype, xp.take(pool, places), None, splits)
+    return Column(x.dtype, xp.take(pool, places), None, offsets)

@@ -76,4 +76,4 @@ def pick(xp: Backend, x: Column, table: Table, *, values: list[Any]) -> Column:
     key = as_float(xp, x) if table.keys[0].dtype == "float64" else as_key(xp, x)
     choices = table.derive(id(values), lambda: literal_column(values))
     picked = xp.take(xp.constant(choices.values), xp.find(table, [key]) + 1)
-    return Column(choices.dtype, picked, x.valid, x.splits)
+    return Column(choices.dtype, picked, x.valid, x.offsets)

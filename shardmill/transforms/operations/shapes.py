@@ -27,7 +27,7 @@ MAX_ONE_HOT = 10_000
 def reshape(xp: Backend, x: Column, shape: OneOrMore[int]) -> Column:
     """A list takes [-1, ...], and is regrouped into items of that shape."""
     try:
-        if x.splits is None:
+        if x.offsets is None:
             item_shape = np.empty(x.item_shape, bool).reshape(shape).shape
             return replace(x, values=with_item_shape(xp, x.values, item_shape))
         first, *rest = shape
@@ -38,24 +38,24 @@ def reshape(xp: Backend, x: Column, shape: OneOrMore[int]) -> Column:
     old, new = x.type.width, int(np.prod(rest))
     xp.fail_if(list_lengths(x) * old % new != 0, f"a list does not divide into items of {rest}")
     values = xp.reshape(x.values, (xp.length(x.values) * old // new, *rest))
-    return replace(x, values=values, splits=x.splits * old // new)
+    return replace(x, values=values, offsets=x.offsets * old // new)
 
 
 @operation
 def index(xp: Backend, x: Column, *, parts: list[Any]) -> Column:
     """`x[2]`, `x[:, 0]`, `x[:128]`. A list can be cut to its first items."""
     picks = [slice(*part) if isinstance(part, list) else part for part in parts]
-    if x.splits is not None:
+    if x.offsets is not None:
         head = picks.pop(0)
         stop = head.stop if isinstance(head, slice) and head == slice(head.stop) else -1
         if stop is not None and not (isinstance(stop, int) and stop >= 0):
             raise SpecError("a list can only be cut to its first items, as in x[:128]")
         if stop is not None:
-            rows = xp.item_rows(x.splits)
-            places = xp.splits(filled(xp, 1, xp.length(rows)))[:-1] - xp.take(x.splits, rows)
+            rows = xp.item_rows(x.offsets)
+            places = xp.offsets(filled(xp, 1, xp.length(rows)))[:-1] - xp.take(x.offsets, rows)
             lengths = xp.math("minimum", list_lengths(x), filled(xp, stop, xp.rows))
             kept = xp.take(x.values, xp.nonzero(places < stop))
-            x = replace(x, values=kept, splits=xp.splits(lengths))
+            x = replace(x, values=kept, offsets=xp.offsets(lengths))
     try:
         if not np.empty(x.item_shape, bool)[tuple(picks)].size:
             raise ValueError("that selects nothing")
@@ -67,7 +67,7 @@ def index(xp: Backend, x: Column, *, parts: list[Any]) -> Column:
 @function
 def length(xp: Backend, x: Column) -> Column:
     """The items of a list (0 if it is missing), a tensor's first size, or a string's bytes."""
-    if x.splits is not None:
+    if x.offsets is not None:
         return Column("int64", list_lengths(x))
     if x.item_shape:
         return Column("int64", filled(xp, x.item_shape[0], xp.rows), x.valid)

@@ -39,6 +39,6 @@ def join(xp: Backend, *columns: Column, separator: str) -> Column:
 def tokens(xp: Backend, x: Column) -> Column:
     if x.dtype != "bytes" or x.type.shape:
         raise SpecError(f"tokens needs one string a row, but this is {x.type}")
-    words, splits = xp.tokens(x.values)
-    present = align(xp, Column("bytes", words, None, splits), x)
+    words, offsets = xp.tokens(x.values)
+    present = align(xp, Column("bytes", words, None, offsets), x)
     return present.column("bytes", present.values[0])

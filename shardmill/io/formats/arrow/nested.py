@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core.columns import Column, splits_of
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import FLOATS, UNKNOWN, ColumnType
@@ -31,7 +31,7 @@ def _leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from _leaves(f"{name}.{field.name}", child)
     elif _is_list(array.type) and pa.types.is_struct(array.type.value_type):
-        offsets = pa.array(splits_of(_lengths(array)))
+        offsets = pa.array(offsets_of(_lengths(array)))
         for leaf, items in _leaves(name, array.flatten()):
             yield leaf, pa.LargeListArray.from_arrays(offsets, items, mask=array.is_null())
     else:
@@ -93,15 +93,15 @@ def to_column(array: pa.Array, kind: ColumnType) -> Column:
         return Column.missing(kind, len(array))
     if not _is_list(array.type):
         return Column.from_arrow(array.cast(_plain_type(array.type)))
-    present, splits = np.asarray(array.is_valid()), np.arange(len(array) + 1)
+    present, offsets = np.asarray(array.is_valid()), np.arange(len(array) + 1)
     while _is_list(array.type):
-        splits, array = splits_of(_lengths(array))[splits], array.flatten()
+        offsets, array = offsets_of(_lengths(array))[offsets], array.flatten()
     if array.null_count and kind.dtype in FLOATS:  # pandas writes a NaN in a list as null.
         array = (array if pa.types.is_floating(array.type) else array.cast(pa.float64())).fill_null(
             np.nan
         )
     items = to_column(array, ColumnType(kind.dtype))
-    return shape_rows(ColumnType(items.dtype, kind.shape), items.values, np.diff(splits), present)
+    return shape_rows(ColumnType(items.dtype, kind.shape), items.values, np.diff(offsets), present)
 
 
 def _is_list(arrow: pa.DataType) -> bool:

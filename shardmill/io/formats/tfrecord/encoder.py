@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.core.columns import Column, Texts, splits_of
+from shardmill.core.columns import Column, Texts, offsets_of
 from shardmill.core.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutInts, inline, kernel
 from shardmill.core.kernels.memory import copy_bytes, load32, load64, prefetch, store32
 from shardmill.io.formats.tfrecord.features import Feature, Layout, Slot
@@ -196,7 +196,7 @@ class ConstantLengthEncoder(ExampleEncoder):
         widths = np.array([feature.type.width for feature in features.values()])
         item_sizes = np.array([np.dtype(feature.dtype).itemsize for feature in features.values()])
         sizes = widths * np.where(self._paddings, 8, item_sizes)
-        sources = splits_of(sizes + 4)[:-1] + 4
+        sources = offsets_of(sizes + 4)[:-1] + 4
         self._slots = np.stack([sources, sizes, self._value_starts, self._paddings], axis=1)
         slots = zip(
             self._value_starts, np.where(self._paddings, self._paddings, item_sizes), strict=True

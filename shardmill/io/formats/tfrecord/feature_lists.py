@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.core.columns import splits_of
+from shardmill.core.columns import offsets_of
 from shardmill.core.kernels.compiler import (
     Bytes,
     IntRows,
@@ -98,7 +98,7 @@ def find_feature_lists(
     for name, picks in rows_by_name(data, names).items():
         is_last = np.diff(lists[_ROW, picks], append=-1) != 0  # Of a repeated name, as in protobuf.
         own = lists.take(picks[is_last], axis=1)
-        steps = np.empty((2, splits_of(own[_LENGTH])[-1]), np.int64)
+        steps = np.empty((2, offsets_of(own[_LENGTH])[-1]), np.int64)
         _find_steps(data, own, steps)
         cells = Cells(data, *steps)
         found[name] = FeatureList(own[_ROW], np.repeat(own[_ROW], own[_LENGTH]), cells)
