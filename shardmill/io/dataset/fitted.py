@@ -25,12 +25,13 @@ STATE = "state.json"
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """What is loaded holds the features of the program, and not its filters or its split."""
+    """A program and its statistics. What is loaded holds its features, not its filters or split."""
 
     program: Program
     tables: dict[int, Table]
     expressions: dict[str, Any] = field(default_factory=dict)  # features, artifacts and labels.
     optional: frozenset[str] = frozenset()  # Inputs that were missing in some row.
+    nan_inputs: frozenset[str] | None = None  # Inputs that held a NaN. None: it was not recorded.
 
     def tables_for(self, program: Program) -> dict[int, Table]:
         """The statistics of another program that computes the same things."""
@@ -72,6 +73,8 @@ class Fitted:
             "nodes": [_node_to_json(node) for node in program.graph.nodes],
             "statistics": statistics,
         }
+        if self.nan_inputs is not None:
+            state["nan_inputs"] = sorted(self.nan_inputs)
         files.write_bytes(locations.join(folder, STATE), json.dumps(state).encode())
 
     @classmethod
@@ -96,7 +99,9 @@ class Fitted:
                 edition=state.get("edition", FIRST_EDITION),
             )
             tables = {int(at): _load_table(folder, one) for at, one in state["statistics"].items()}
-            return cls(program, tables, state["expressions"], frozenset(state["optional"]))
+            optional = frozenset(state["optional"])
+            nan_inputs = frozenset(state["nan_inputs"]) if "nan_inputs" in state else None
+            return cls(program, tables, state["expressions"], optional, nan_inputs)
         except (OSError, ValueError, KeyError) as error:
             raise DataError(f"the fitted state in {folder} cannot be read: {error}") from None
 
