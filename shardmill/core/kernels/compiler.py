@@ -6,16 +6,20 @@ leave out reference counting, which would otherwise cost more than parsing a fie
 
 import inspect
 import logging
-import pkgutil
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, event, types
+from numba import types
+from numba.core import event
 from numpy.typing import NDArray
+
+from shardmill.core.kernels.content import content_digest
+from shardmill.core.kernels.numba_private import NO_REFERENCE_COUNTS, cache_on_disk
 
 _log = logging.getLogger(__name__)
 _Arguments = ParamSpec("_Arguments")
@@ -41,14 +45,15 @@ OutIntRows = Annotated[NDArray[np.int64], _array(types.int64, dimensions=2, read
 OutFloatRows = Annotated[NDArray[np.float64], _array(types.float64, dimensions=2, readonly=False)]
 
 _SCALARS = {int: types.int64, bool: types.boolean, float: types.float64, np.uint64: types.uint64}
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {**NO_REFERENCE_COUNTS, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINE_OPTIONS = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+_KERNEL_OPTIONS = {**_OPTIONS, "nogil": True}
 _loaders: list[Callable[[], Any]] = []
 
 
 def inline(function: _Function) -> _Function:
     """A helper that only kernels call."""
-    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    return cast(_Function, compiled)
+    return cast(_Function, numba.njit(**_INLINE_OPTIONS)(function))
 
 
 def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -60,10 +65,13 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             argument.annotation for argument in inspect.signature(function).parameters.values()
         ]
         signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
-        dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+        settings = _INLINE_OPTIONS, _KERNEL_OPTIONS, numba.config.BOUNDSCHECK
+        # numba names a function's cache files after this, so other code never shares them.
+        function.__qualname__ = f"{function.__name__}_{content_digest(function, settings)}"
+        dispatcher = numba.njit(**_KERNEL_OPTIONS)(function)
         try:
-            dispatcher._cache = _Cache(function)
-        except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+            cache_on_disk(dispatcher)
+        except RuntimeError:
             _log.debug("kernels cannot be cached; set NUMBA_CACHE_DIR to a writable folder")
         with event.install_listener("numba:compile", _Announcer()):
             dispatcher.compile(signature)
@@ -80,21 +88,12 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
 
 def compile_all() -> None:
     """Fill numba's cache, so that no later process has to compile."""
-    for package in map(import_module, ("shardmill.core", "shardmill.io", "shardmill.transforms")):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            spec = module.module_finder.find_spec(module.name, None)
-            if spec and spec.loader and "@kernel" in cast(Any, spec.loader).get_source(module.name):
-                import_module(module.name)
+    site = Path(__file__).parents[3]
+    for path in site.glob("shardmill/**/*.py"):
+        if b"\n@kernel" in path.read_bytes():
+            import_module(".".join(path.relative_to(site).with_suffix("").parts))
     for load in _loaders:
         load()
-
-
-class _Cache(caching.FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import all that it can compile, which takes half a second. Kernels
-        # call nothing in its runtime, so loading one needs none of that.
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
 
 
 @cache

@@ -4,8 +4,8 @@ import platform
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import codegen, config, types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic
 from numpy import uint64
 
@@ -63,7 +63,9 @@ def _instruction(name: str, crc_bits: int, value_bits: int) -> Any:
 def _steps() -> tuple[Any, Any]:
     """How to advance by a byte and by a word, on the CPU that numba compiles for."""
     features = config.CPU_FEATURES
-    features = (codegen.get_host_cpu_features() if features is None else features).split(",")
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    features = features.split(",")
     if "+sse4.2" in features:
         prefix = "llvm.x86.sse42.crc32"
         return _instruction(f"{prefix}.32.8", 32, 8), _instruction(f"{prefix}.64.64", 64, 64)

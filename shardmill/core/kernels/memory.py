@@ -3,7 +3,8 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, config, types
+from numba import config, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
