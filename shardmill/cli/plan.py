@@ -1,5 +1,6 @@
 """`shardmill plan`: the job on a sample, in this process and without writing anything."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Mapping
 
@@ -21,7 +22,7 @@ from shardmill.transforms.expressions.analyzer import Accumulator
 from shardmill.transforms.expressions.table import Table
 
 _SAMPLE_BYTES = 32 << 20
-_LISTED = 12
+_LISTED, _MATCHES = 12, 100
 
 
 def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
@@ -41,6 +42,8 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
     columns = counted(len(plan.source.schema), "column")
     print(f"Input: {counted(len(sizes), 'file')}, {size(sum(sizes))}, {columns}")
     print(f"Output: {printable(plan.spec.output.path)}")
+    if plan.program.patterns:
+        print(f"\nPatterns\n{_patterns(plan.program.patterns)}")
     print(f"\nPhases\n{_phases(plan)}")
     print(f"\n{'Rows' if sample.is_whole else 'Rows of a sample'}")
     accounting = _accounting(plan, batches, tally)
@@ -90,6 +93,16 @@ def _preview_rows(plan: Plan, batches: list[Rows]) -> Rows:
     """Train rows if there are any: in others, a sample's statistics would miss many keys."""
     train = (rows.keep(rows.in_split(TRAIN)) for rows in batches)
     return next(filter(len, train), None) or next(filter(len, batches), plan.program.no_rows())
+
+
+def _patterns(matches: Mapping[str, list[str]]) -> str:
+    lines = []
+    for pattern, names in matches.items():
+        shown = names if len(names) <= _MATCHES else [*names[: _MATCHES - 1], "...", names[-1]]
+        first, *more = textwrap.wrap(printable(", ".join(shown)), 70, break_on_hyphens=False)
+        lines.append((f"cols({pattern!r})", counted(len(names), "column"), first))
+        lines += [("", "", line) for line in more]
+    return table(lines, "<><")
 
 
 def _phases(plan: Plan) -> str:

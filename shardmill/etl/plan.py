@@ -81,6 +81,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         spec,
         source.schema,
         derived=source.derived,
+        frozen=earlier.program.patterns if earlier else None,
         edition=spec.source.edition,
         read_lines=partial(read_lines, spec.folder),
     )
@@ -103,7 +104,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     features = list(program.features)
     if preprocessor:
         features = [*preprocessor.features, *(program.features.keys() - source.schema.keys())]
-    check_labels(spec.labels, features)
+    check_labels(program.labels, features)
     return Plan(spec, source, program, names, phases, folder, preprocessor), inputs
 
 

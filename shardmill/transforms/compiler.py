@@ -1,19 +1,18 @@
 """From a spec's expressions, and the input schema, to a program."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 
 from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.rows import TRAIN
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
+from shardmill.transforms.expressions import registry
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
 from shardmill.transforms.operations.lookup import is_in, map_values
-from shardmill.transforms.parser import Parser
+from shardmill.transforms.patterns import Matches, Patterns
 from shardmill.transforms.program import Program, Rule, Splitter
-
-Place = tuple[str | int, ...]
+from shardmill.transforms.scope import Place, Scope, at
 
 _DOWNSAMPLE_SEED = 0x646F776E73616D70  # Any value far from the seeds that splits use.
 
@@ -24,10 +23,22 @@ def compile_program(
     *,
     read_lines: ReadLines,
     derived: Collection[str] = (),
+    source_columns: Sequence[str] | None = None,
+    frozen: Matches | None = None,
     edition: int = EDITION,
 ) -> Program:
-    """`derived` columns come from a file's name, and are no part of a row's content."""
-    return _Compiler(spec, Builder(schema, read_lines, edition), derived).program()
+    """Compile a spec, or raise a `SpecError` that knows the place of the mistake.
+
+    Args:
+        derived: The columns that come from a file's name, and are no part of a row's content.
+        source_columns: The source's own columns, if `schema` has more. `cols` sees only these.
+        frozen: What the patterns of `cols` matched in an earlier fit.
+    """
+    build = Builder(schema, read_lines, edition)
+    own = list(schema if source_columns is None else source_columns)
+    patterns = Patterns(own, frozen or {}, registry.FUNCTIONS)
+    content = [name for name in own if name not in derived]
+    return _Compiler(spec, build, patterns, content).program()
 
 
 def check_labels(labels: list[str], features: Collection[str]) -> None:
@@ -38,34 +49,25 @@ def check_labels(labels: list[str], features: Collection[str]) -> None:
             )
 
 
-@contextmanager
-def _at(*place: str | int) -> Iterator[None]:
-    try:
-        yield
-    except SpecError as error:
-        raise SpecError(str(error), error.at or place) from None
-    except RecursionError:
-        raise SpecError("it refers to too long a chain of features", place) from None
-
-
 class _Compiler:
-    def __init__(self, spec: RowsSpec, build: Builder, derived: Collection[str]) -> None:
-        self._spec, self._derived = spec, derived
-        self._build = build
-        self._texts = spec.features or {name: name for name in build.schema}
-        self._order = {name: place for place, name in enumerate(self._texts)}
-        self._features: dict[tuple[str, int | None], Expression] = {}
+    def __init__(
+        self, spec: RowsSpec, build: Builder, patterns: Patterns, content: list[str]
+    ) -> None:
+        self._spec, self._build, self._patterns, self._content = spec, build, patterns, content
+        texts = spec.features or {name: name for name in build.schema}
+        self._scope = Scope(build, patterns, texts)
         self._uses_whole_rows = spec.features is None
 
     def program(self) -> Program:
-        spec, build = self._spec, self._build
+        spec, build, scope = self._spec, self._build, self._scope
         filters, fitted_filters = self._filters()
         splitter = self._splitter(spec.split) if spec.split else None
         thinning, weights = self._downsample(spec.downsample) if spec.downsample else ([], {})
         build.filters_passed = None
-        features = {name: self._output(self._feature(name)).position for name in self._texts}
+        features = {name: self._output(scope.feature(name)).position for name in scope.features}
         artifacts = {
-            name: self._artifact(text, ("artifacts", name)) for name, text in spec.artifacts.items()
+            name: self._artifact(expression, place)
+            for name, expression, place in scope.named(spec.artifacts, "artifacts")
         }
         if splitter:
             self._check_keys_are_seen(splitter)
@@ -73,7 +75,7 @@ class _Compiler:
             build.graph,
             build.schema,
             features | weights,
-            list(dict.fromkeys([*spec.labels, *weights])),
+            list(dict.fromkeys([*scope.labels(spec.labels), *weights])),
             artifacts,
             filters,
             splitter,
@@ -81,22 +83,8 @@ class _Compiler:
             fitted_filters,
             self._uses_whole_rows,
             build.edition,
+            self._patterns.matched,
         )
-
-    def _parse(
-        self, text: str, place: Place, features: Collection[str] | None = None
-    ) -> Expression:
-        with _at(*place):
-            visible = self._texts if features is None else features
-            return Parser(self._build, self._feature, visible).parse(text)
-
-    def _feature(self, name: str) -> Expression:
-        # A filter that names a feature gets its own fit, on the rows that reach that filter.
-        key = name, self._build.filters_passed
-        if key not in self._features:
-            earlier = _Earlier(self._order, self._order[name])
-            self._features[key] = self._parse(self._texts[name], ("features", name), earlier)
-        return self._features[key]
 
     def _output(self, feature: Expression) -> Expression:
         """The feature in the dtype that it is written and served in."""
@@ -109,15 +97,13 @@ class _Compiler:
             return self._build.op("cast", feature, dtype="int64")
         return feature
 
-    def _artifact(self, text: str, place: Place) -> int:
-        node = self._parse(text, place).node
-        for position in node.inputs:
+    def _artifact(self, expression: Expression, place: Place) -> int:
+        for position in expression.node.inputs:
             if self._build.graph[position].sees:
                 return position
         raise SpecError("an artifact must be a statistic, such as vocabulary(x) or mean(x)", place)
 
-    def _condition(self, text: str, place: Place) -> Expression:
-        condition = self._parse(text, place)
+    def _condition(self, condition: Expression, place: Place) -> Expression:
         if condition.type != ColumnType("bool"):
             advice = "wrap it in any() or all()" if condition.type.dtype == "bool" else "compare it"
             raise SpecError(
@@ -135,10 +121,10 @@ class _Compiler:
     def _keys(self, texts: list[str], place: Place) -> dict[str, Expression]:
         """The named keys, or else the row's content, in order of name."""
         if texts:
-            return {text: self._plain(self._parse(text, place), place) for text in sorted(texts)}
+            keys = dict(key for text in sorted(texts) for key in self._scope.each(text, place))
+            return {text: self._plain(keys[text], place) for text in sorted(keys)}
         self._uses_whole_rows = True
-        names = sorted(name for name in self._build.schema if name not in self._derived)
-        return {name: self._build.input(name) for name in names}
+        return {name: self._build.input(name) for name in sorted(self._content)}
 
     def _filters(self) -> tuple[list[Rule], list[Rule]]:
         build = self._build
@@ -150,10 +136,12 @@ class _Compiler:
             inputs = build.input(ROW_ID), *keys
             table = build.analyzer("duplicates", *inputs, fit="all")
             fitted.append(Rule("duplicate", build.op("is_first", table, *inputs).position))
-        for place, text in enumerate(self._spec.filter):
-            build.filters_passed = len(fitted)
-            node = self._condition(text, ("filter", place)).position
-            (fitted if build.graph.analyzers([node]) else plain).append(Rule(text, node))
+        for number, written in enumerate(self._spec.filter):
+            # The conditions that `cols` makes of one filter see the same rows, and share a phase.
+            build.filters_passed, place = len(fitted), ("filter", number)
+            for text, condition in self._scope.each(written, place):
+                node = self._condition(condition, place).position
+                (fitted if build.graph.analyzers([node]) else plain).append(Rule(text, node))
         return plain, fitted
 
     def _splitter(self, spec: SplitSpec) -> Splitter:
@@ -162,23 +150,27 @@ class _Compiler:
         claims = []
         for name, text in spec.where.items():
             place = ("split", "where", name)
-            claims.append(Rule(name, self._plain(self._condition(text, place), place).position))
+            condition = self._condition(self._scope.one(text, place), place)
+            claims.append(Rule(name, self._plain(condition, place).position))
+        if len(keys) > 1 and (spec.groups or spec.hash == "tfx"):
+            needs = "`groups`" if spec.groups else "hash: tfx"
+            raise SpecError(f"{needs} needs one key, but cols gives {len(keys)}", ("split", "by"))
         for name, members in spec.groups.items():
-            with _at("split", "groups", name):
-                self._build.text = spec.by[0]
-                if keys[spec.by[0]].type.shape:
+            with at("split", "groups", name):
+                self._build.text, (key,) = spec.by[0], keys.values()
+                if key.type.shape:
                     raise SpecError("groups need a key with one value a row")
-                claims.append(Rule(name, is_in(self._build, keys[spec.by[0]], members).position))
+                claims.append(Rule(name, is_in(self._build, key, members).position))
         return Splitter(spec, {name: key.position for name, key in keys.items()}, claims)
 
     def _downsample(self, spec: DownsampleSpec) -> tuple[list[Rule], dict[str, int]]:
         build, place = self._build, ("downsample", "by")
-        if spec.weight in self._texts:
+        if spec.weight in self._scope.features:
             raise SpecError(f"there is a feature {spec.weight!r} already", ("downsample", "weight"))
-        label = self._plain(self._parse(spec.by, place), place)
+        label = self._plain(self._scope.one(spec.by, place), place)
         keys = self._keys(spec.key, ("downsample", "key")).values()
         build.text, one = "downsample", build.constant(1.0)
-        with _at("downsample", "keep"):
+        with at("downsample", "keep"):
             if label.type.shape:
                 raise SpecError(f"a class is one value a row, but this is {label.type}")
             share = map_values(
@@ -201,19 +193,3 @@ class _Compiler:
                     'outside train would be unseen; add fit="all" to fit each on its own rows',
                     ("split", "by"),
                 )
-
-
-class _Earlier(Collection[str]):
-    """The features before one, without copying their names for each of thousands."""
-
-    def __init__(self, order: dict[str, int], count: int) -> None:
-        self._order, self._count = order, count
-
-    def __contains__(self, name: object) -> bool:
-        return self._order.get(str(name), self._count) < self._count
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(list(self._order)[: self._count])
-
-    def __len__(self) -> int:
-        return self._count

@@ -1,4 +1,4 @@
-"""Expression strings to graph nodes. Python's parser reads them, and nothing is ever executed."""
+"""From an expression's syntax tree to nodes of the graph."""
 
 import ast
 import inspect
@@ -17,9 +17,8 @@ from shardmill.transforms.expressions.builder import Builder, Expression, Keys
 from shardmill.transforms.expressions.literals import like
 from shardmill.transforms.operations.arithmetic import binary
 from shardmill.transforms.operations.lookup import is_in
-
-MAX_DEPTH = 100
-MAX_LENGTH = 1_000_000
+from shardmill.transforms.patterns import Patterns, is_cols
+from shardmill.transforms.syntax import index_part, literal, name_in
 
 _ARITHMETIC = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/",
@@ -36,55 +35,56 @@ _COMPARISONS = {
 _ADVICE = {
     ast.BinOp: "; write `and` and `or` for & and |",
     ast.Compare: "; write is_missing(x), or ==",
-    ast.Attribute: '; write col("a.b") for a name with a dot',
+    ast.Call: "; call a function by its bare name, as in length(x)",
 }
 
 
 class Parser:
-    """`feature` gives the expression of an earlier feature, whose names `features` lists."""
+    """Builds trees. `feature` gives the expression of one of the `features` that they may name."""
 
     def __init__(
-        self, build: Builder, feature: Callable[[str], Expression], features: Iterable[str]
+        self,
+        build: Builder,
+        patterns: Patterns,
+        feature: Callable[[str], Expression],
+        features: Iterable[str],
     ) -> None:
-        self._build, self._feature, self._features = build, feature, features
+        self._build, self._patterns = build, patterns
+        self._feature, self._features = feature, features
+        self._built: dict[tuple[ast.expr, int | None], Expression] = {}
 
-    def parse(self, text: str) -> Expression:
-        if text in self._build.schema:
-            return self._build.input(text)
-        if len(text) > MAX_LENGTH:
-            raise SpecError(f"the expression has {len(text)} characters; the limit is {MAX_LENGTH}")
+    def visit_for(self, column: str | None, tree: ast.expr) -> Expression:
+        """Visit the tree that `cols` made for a column, which a mistake then names."""
         try:
-            tree = ast.parse(f"({text}\n)", mode="eval").body
-            if (tree.lineno, tree.col_offset) == (1, 0) and not isinstance(tree, ast.Tuple):
-                raise SyntaxError("its brackets do not match")  # It closed the one added here.
-        except (RecursionError, MemoryError):
-            raise SpecError(f"the expression is nested more than {MAX_DEPTH} deep") from None
-        except (SyntaxError, ValueError) as error:
-            raise SpecError(
-                f"cannot read {text[:200]!r}: {getattr(error, 'msg', error)}. Compare with ==, "
-                'quote text and dates, and write an unusual column name as col("a name")'
-            ) from None
-        level: list[ast.AST] = [tree]
-        for _ in range(MAX_DEPTH + 1):
-            level = [child for parent in level for child in ast.iter_child_nodes(parent)]
-        if level:
-            raise SpecError(f"the expression is nested more than {MAX_DEPTH} deep")
-        return self._visit(tree)
+            return self.visit(tree)
+        except SpecError as error:
+            if column is None or error.at:
+                raise
+            raise SpecError(f"for the column {column!r}: {error}") from None
 
-    def _visit(self, tree: ast.expr) -> Expression:
-        outer, self._build.text = self._build.text, ast.unparse(tree)[:200]
-        try:
-            return self._build_node(tree)
-        finally:
-            self._build.text = outer
+    def visit(self, tree: ast.expr) -> Expression:
+        # The trees that `cols` makes of one expression share the parts that they have in common.
+        key = tree, self._build.filters_passed
+        if key not in self._built:
+            outer, self._build.text = self._build.text, ast.unparse(tree)[:200]
+            try:
+                self._built[key] = self._build_node(tree)
+            finally:
+                self._build.text = outer
+        return self._built[key]
 
     def _build_node(self, tree: ast.expr) -> Expression:
-        build, visit = self._build, self._visit
+        build, visit = self._build, self.visit
         match tree:
-            case ast.Name(name) | ast.Call(ast.Name("col"), [ast.Constant(str(name))], []):
+            case _ if (name := name_in(tree)) is not None:
                 return self._name(name)
+            case _ if is_cols(tree):
+                raise SpecError(
+                    f"{build.text} stands for several columns, and here one value is needed; "
+                    "stack() makes one tensor of them"
+                )
             case ast.Constant() | ast.List() | ast.UnaryOp(ast.USub(), ast.Constant()):
-                return build.constant(_literal(tree))
+                return build.constant(literal(tree))
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 factor = build.constant(-1 if isinstance(sign, ast.USub) else 1)
                 return build.op("arithmetic", visit(operand), factor, symbol="*")
@@ -96,7 +96,7 @@ class Parser:
                 name = "and" if isinstance(op, ast.And) else "or"
                 return reduce(lambda a, b: build.op(name, a, b), map(visit, operands))
             case ast.Compare(left, [ast.In() | ast.NotIn() as op], [members]):
-                found = is_in(build, visit(left), _literal(members))
+                found = is_in(build, visit(left), literal(members))
                 return found if isinstance(op, ast.In) else build.op("not", found)
             case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
                 pairs = zip(ops, pairwise(map(visit, [left, *others])), strict=True)
@@ -110,7 +110,7 @@ class Parser:
                 return build.op("where", visit(condition), visit(if_true), visit(if_false))
             case ast.Subscript(value, index):
                 parts = index.elts if isinstance(index, ast.Tuple) else [index]
-                return build.op("index", visit(value), parts=[_index_part(part) for part in parts])
+                return build.op("index", visit(value), parts=[index_part(part) for part in parts])
             case ast.Call(ast.Name(name), arguments, keywords):
                 return self._call(name, arguments, keywords)
         raise SpecError(
@@ -134,7 +134,7 @@ class Parser:
         if name not in registry.FUNCTIONS:
             raise SpecError(f"no function {name!r}; {did_you_mean(name, registry.FUNCTIONS)}")
         function = registry.FUNCTIONS[name]
-        signature = _signature(function)
+        signature = registry.signature_of(function)
         given = {keyword.arg or "**": keyword.value for keyword in keywords}
         for unknown in given.keys() - signature.parameters.keys():
             advice = did_you_mean(unknown, signature.parameters)
@@ -154,45 +154,27 @@ class Parser:
 
     def _argument(self, tree: Any, parameter: inspect.Parameter) -> Any:
         if parameter.kind is parameter.VAR_POSITIONAL:
-            return tuple(map(self._visit, tree))
+            return self._spliced(tree)
         if parameter.annotation == Keys:
             keys = tree.elts if isinstance(tree, ast.List | ast.Tuple) else [tree]
-            return tuple(self._key(key) for key in keys)
+            return self._spliced([_as_name(key) for key in keys])
         if {Column, Expression} & {parameter.annotation, *get_args(parameter.annotation)}:
-            return self._visit(tree)
+            return self.visit(tree)
         try:
-            return _adapter(parameter.annotation).validate_python(_literal(tree))
+            return _adapter(parameter.annotation).validate_python(literal(tree))
         except ValidationError as error:
             wanted = " or ".join(dict.fromkeys(problem["msg"] for problem in error.errors()))
             raise SpecError(f"{parameter.name}={ast.unparse(tree)[:80]}: {wanted}") from None
 
-    def _key(self, tree: ast.expr) -> Expression:
-        # A constant is never a useful key, so per="carrier" can only mean the column.
-        if isinstance(tree, ast.Constant) and isinstance(tree.value, str):
-            return self._name(tree.value)
-        return self._visit(tree)
+    def _spliced(self, trees: Iterable[ast.expr]) -> Keys:
+        each = (pair for tree in trees for pair in self._patterns.expand(tree).items())
+        return tuple(self.visit_for(*pair) for pair in each)
 
 
-def _literal(tree: ast.expr) -> Any:
-    try:
-        return ast.literal_eval(tree)
-    except (ValueError, TypeError):
-        text = ast.unparse(tree)[:80]
-        raise SpecError(f'{text} must be a constant here, such as 3, "text" or [1, 2]') from None
-
-
-def _index_part(tree: ast.expr) -> Any:
-    if isinstance(tree, ast.Slice):
-        return [bound and _literal(bound) for bound in (tree.lower, tree.upper, tree.step)]
-    if not isinstance(position := _literal(tree), int):
-        raise SpecError(f"{position!r} is not a position or a slice")
-    return position
-
-
-@cache
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    signature = inspect.signature(function)
-    return signature.replace(parameters=list(signature.parameters.values())[1:])
+def _as_name(key: ast.expr) -> ast.expr:
+    """A constant is never a useful key, so per="carrier" can only mean the column."""
+    is_text = isinstance(key, ast.Constant) and isinstance(key.value, str)
+    return ast.Name(literal(key)) if is_text else key
 
 
 @cache

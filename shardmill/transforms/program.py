@@ -48,6 +48,7 @@ class Program:
     fitted_filters: list[Rule] = field(default_factory=list)  # They need statistics.
     uses_whole_rows: bool = False  # If so, a column outside `inputs` cannot be ignored.
     edition: int = EDITION
+    patterns: dict[str, list[str]] = field(default_factory=dict)  # What each `cols` matched.
 
     @cached_property
     def analyzers(self) -> list[int]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shardmill.core.errors import SpecError
 from shardmill.transforms.expressions import registry
-from shardmill.transforms.parser import MAX_DEPTH, MAX_LENGTH
+from shardmill.transforms.syntax import MAX_DEPTH, MAX_LENGTH
 from tests.transforms.fitting import compiled, compute, rows_of
 
 DATA = {

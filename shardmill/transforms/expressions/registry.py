@@ -5,6 +5,7 @@ an operation itself, or a recipe that adds analyzers and operations to the graph
 options of operations and analyzers are stored in fitted state, so they never change.
 """
 
+import inspect
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -52,3 +53,10 @@ analyzer = _into(ANALYZERS)  # (**options) -> Analyzer
 def load() -> None:
     for module in _MODULES:
         import_module(f"shardmill.transforms.{module}")
+
+
+@cache
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A function's parameters as users see them: without the backend or builder."""
+    signature = inspect.signature(function)
+    return signature.replace(parameters=list(signature.parameters.values())[1:])

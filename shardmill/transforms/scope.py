@@ -1,0 +1,126 @@
+"""The names that a spec's expressions can use, and the features and keys that they stand for."""
+
+import ast
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from shardmill.core.errors import SpecError
+from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.parser import Parser
+from shardmill.transforms.patterns import Patterns, is_cols
+from shardmill.transforms.syntax import name_in, read_tree
+
+Place = tuple[str | int, ...]  # The keys of the spec that lead to an expression.
+
+
+@contextmanager
+def at(*place: str | int) -> Iterator[None]:
+    """Gives a place to a mistake that has none yet."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError(str(error), error.at or place) from None
+    except RecursionError:
+        raise SpecError("it refers to too long a chain of features", place) from None
+
+
+class _Definition(NamedTuple):
+    key: str  # The name in the spec, which may hold a `*`.
+    column: str | None  # What the `*` stands for.
+    tree: ast.expr
+
+
+class Scope:
+    """Builds the spec's expressions. A feature sees those before it, and anything else sees all."""
+
+    def __init__(self, build: Builder, patterns: Patterns, features: Mapping[str, str]) -> None:
+        self._build, self._patterns = build, patterns
+        self.features = self._define(features, "features")
+        order = {name: number for number, name in enumerate(self.features)}
+        self._parser = Parser(build, patterns, self.feature, self.features)
+        self._parsers: dict[str, Parser] = {}
+        for name, (key, *_) in self.features.items():
+            if key not in self._parsers:
+                earlier = _Earlier(order, order[name])
+                self._parsers[key] = Parser(build, patterns, self.feature, earlier)
+
+    def feature(self, name: str) -> Expression:
+        """A filter that names a feature gets its own fit, on the rows that reach that filter."""
+        key, column, tree = self.features[name]
+        with at("features", key):
+            return self._parsers[key].visit_for(column, tree)
+
+    def one(self, text: str, place: Place) -> Expression:
+        with at(*place):
+            return self._parser.visit(read_tree(text, self._build.schema))
+
+    def each(self, text: str, place: Place) -> list[tuple[str, Expression]]:
+        """The expression, or those that `cols` makes of it, each with its text."""
+        with at(*place):
+            trees = self._patterns.expand(read_tree(text, self._build.schema))
+            return [
+                (text if column is None else name_in(tree) or ast.unparse(tree), expression)
+                for column, tree in trees.items()
+                for expression in [self._parser.visit_for(column, tree)]
+            ]
+
+    def named(
+        self, texts: Mapping[str, str], section: str
+    ) -> Iterator[tuple[str, Expression, Place]]:
+        """The expressions of a section that names them as `features` does."""
+        for name, (key, column, tree) in self._define(texts, section).items():
+            with at(section, key):
+                expression = self._parser.visit_for(column, tree)
+            yield name, expression, (section, key)
+
+    def labels(self, labels: list[str]) -> Iterator[str]:
+        """A label may also be a feature's name with its `*`, or `cols`, and so stand for many."""
+        for number, label in enumerate(labels):
+            if label in self.features:
+                yield label
+            elif label in self._parsers:
+                yield from (name for name, one in self.features.items() if one.key == label)
+            elif label.startswith("cols("):
+                yield from (name for name, _ in self.each(label, ("labels", number)))
+            else:
+                yield label
+
+    def _define(self, texts: Mapping[str, str], section: str) -> dict[str, _Definition]:
+        definitions: dict[str, _Definition] = {}
+        for key, text in texts.items():
+            with at(section, key):
+                for column, tree in self._expand(key, read_tree(text, self._build.schema)).items():
+                    name = key if column is None else key.replace("*", column)
+                    if name in definitions:
+                        other = definitions[name].key
+                        raise SpecError(f"{other!r} makes {name!r} too; rename one of them")
+                    definitions[name] = _Definition(key, column, tree)
+        return definitions
+
+    def _expand(self, key: str, tree: ast.expr) -> dict[str | None, ast.expr]:
+        trees = self._patterns.expand(tree)
+        if None not in trees and "*" not in key:
+            raise SpecError(
+                f'cols gives a result for each column; write "*_{key}", where * is the column\'s '
+                "name, or make one tensor of them with stack()"
+            )
+        if None in trees and "*" in key and any(map(is_cols, ast.walk(tree))):
+            raise SpecError("all the columns of cols go into one result here, so take the * out")
+        return trees
+
+
+class _Earlier(Collection[str]):
+    """The features before one, without copying their names for each of thousands."""
+
+    def __init__(self, order: dict[str, int], count: int) -> None:
+        self._order, self._count = order, count
+
+    def __contains__(self, name: object) -> bool:
+        return self._order.get(str(name), self._count) < self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._order)[: self._count])
+
+    def __len__(self) -> int:
+        return self._count
