@@ -68,7 +68,7 @@ class SourceSpec(Section):
     types: dict[str, Annotated[str, AfterValidator(_check_type)]] = Field({}, alias="schema")
     """Types such as int64, float32[28, 28] or bytes[?]. Other columns are inferred."""
     ignore: OneOrMore[str] = Field(default=[])
-    """Columns to leave out, as if the files lacked them."""
+    """Columns to leave out, as if the files lacked them, with all that is nested in them."""
     time_format: dict[str, str] = {}
     """How a column of text writes its times, in strptime's codes, such as %d.%m.%Y %H:%M."""
     raw: OneOrMore[str] = Field(default=[])
@@ -84,6 +84,7 @@ class SourceSpec(Section):
 
     _expected: frozenset[str] = PrivateAttr(frozenset())
     _edition: int = PrivateAttr(EDITION)
+    _output: str | None = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -133,8 +134,23 @@ class SourceSpec(Section):
         spec._edition = edition
         return spec
 
+    @property
+    def output(self) -> str | None:
+        """The folder of the dataset that the job writes, if it is known."""
+        return self._output
+
+    def writing_to(self, output: str) -> Self:
+        """For a job that writes this dataset, whose files are then never among its inputs."""
+        spec = self.model_copy()
+        spec._output = output
+        return spec
+
+    def ignores(self, name: str) -> bool:
+        """Whether `ignore` names this column, or one that it is nested in."""
+        return any(name == one or name.startswith((f"{one}.", f"{one}/")) for one in self.ignore)
+
     def declares(self, name: str) -> bool:
-        """Only the user's own word may turn an id such as 007 into a number."""
+        """Whether the user gave its type. Only that may turn an id such as 007 into a number."""
         return name in self.types and name not in self._expected
 
     def relative_to(self, folder: str) -> Self:

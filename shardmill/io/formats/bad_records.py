@@ -44,5 +44,11 @@ def misfit(name: str, kind: ColumnType, finding: str) -> str:
     return f"{name!r} {finding}, but its type is {kind}; {DECLARE}"
 
 
+def leave_out(*names: str) -> str:
+    """The advice for columns that cannot be read."""
+    them = "it" if len(names) == 1 else "them"
+    return f"to leave {them} out, add {', '.join(map(repr, names))} to source.ignore"
+
+
 def unknown_column(name: str) -> tuple[str, str]:
-    return "unknown feature", f"{name!r} is not in the schema; {DECLARE}"
+    return "unknown feature", f"{name!r} is not in the schema; {DECLARE}, or {leave_out(name)}"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardmill.core.columns import Column
 from shardmill.core.errors import DataError
 from shardmill.core.schema import Schema
-from shardmill.io.formats.bad_records import BadRecord, Faults, Reject
+from shardmill.io.formats.bad_records import BadRecord, Faults, Reject, leave_out
 from shardmill.io.storage.files import File
 from shardmill.spec.source import SourceSpec
 
@@ -60,21 +60,24 @@ class Request:
     known: Schema  # All the source's columns.
     strict: bool  # The job uses every column, so one outside `known` would be lost: an error.
     reject: Reject
+    ignores: Callable[[str], bool]  # Whether the spec leaves a column out.
 
     @property
     def batch_bytes(self) -> int:
         """A few MB; more for wide tables, so that the cost per column stays a small share."""
         return min(max(4 << 20, len(self.columns) << 15), 64 << 20)
 
+    def would_lose(self, name: str) -> bool:
+        """Whether a file's column is one that the job should get, and cannot."""
+        return self.strict and name not in self.known and not self.ignores(name)
+
     def check_columns(self, names: Iterable[str], path: str) -> None:
-        """For a file whose header lists its columns."""
-        for name in names:
-            if self.strict and name not in self.known:
-                raise DataError(
-                    f"{path} has the column {name!r}, which would be lost: the sampled files lack "
-                    "it, or its type is not supported; declare it under source.schema, or list "
-                    "the `features` to keep"
-                )
+        """Refuse a file whose header lists a column that would be lost."""
+        if lost := list(filter(self.would_lose, names)):
+            raise DataError(
+                f"{path} has the column {lost[0]!r}, which would be lost, since the sampled files "
+                f"lack it; declare it under source.schema, or {leave_out(lost[0])}"
+            )
 
     def reject_rows(self, faults: Faults, bad: Callable[[int, str, str], BadRecord]) -> None:
         for row in sorted(faults):
@@ -104,7 +107,10 @@ def sound_rows(count: int, faults: Faults) -> NDArray[np.int64]:
 
 
 class Format(ABC):
-    """Instances are pickled to the workers. A result never depends on where pieces are cut."""
+    """A reader of one kind of file.
+
+    Instances are pickled to the workers. A result never depends on where pieces are cut.
+    """
 
     aligns = False  # Whether it can read `source.arrays`.
     is_costly = True  # Whether reading costs more than keeping decoded rows for later phases.

@@ -22,7 +22,8 @@ FORMATS = {
     "csv": ("formats.csv.reader", "CsvFormat", ("csv", "tsv", "tab")),
     "jsonl": ("formats.json.reader", "JsonLinesFormat", ("jsonl", "ndjson", "json")),
     "text": ("formats.text.reader", "TextFormat", ("txt", "text")),
-    "images": ("formats.images", "ImageFormat", ("jpg", "jpeg", "png", "gif", "bmp", "webp")),
+    "images": ("formats.whole_files", "ImageFormat", ("jpg", "jpeg", "png", "gif", "bmp", "webp")),
+    "binary": ("formats.whole_files", "BinaryFormat", ()),
 }
 
 # Name -> (module, the file that marks its folder). These list TFRecord shards, types and splits.

@@ -67,7 +67,7 @@ class Source:
         """The named columns, each with exactly its type in the schema."""
         spec = self.format.spec
         wanted = {name: self._stored[name] for name in names if name in self._stored}
-        request = Request(wanted, self._stored, strict, reject)
+        request = Request(wanted, self._stored, strict, reject, spec.ignores)
         if spec.window:
             assert isinstance(piece, WindowPiece)
             chunks = read_windows(self._read_rows, piece, request, spec.window)
@@ -128,9 +128,13 @@ def _infer(reader: Format, inputs: list[Input], declared: Schema) -> tuple[Schem
         found = pool.map(lambda one: reader.schema(one, _SAMPLE_BYTES // len(sample)), sample)
         schemas = {_name(reader, one): schema for one, schema in zip(sample, found, strict=True)}
     seen = {name: None for schema in schemas.values() for name in schema}
+    schemas = {
+        path: {name: kind for name, kind in schema.items() if not reader.spec.ignores(name)}
+        for path, schema in schemas.items()
+    }
     if not seen:  # Damage is the likelier cause, and reading names it.
         for piece in (piece for one in sample for piece in reader.cut(one, one.size + 1)):
-            next(reader.read(piece, Request({}, declared, True, fail)), None)
+            next(reader.read(piece, Request({}, declared, True, fail, reader.spec.ignores)), None)
         if not (sample and declared):
             raise DataError(f"there are no rows in {inputs[0].path} or any other input")
     elif reader.has_header and len(sample) == len(filled):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Ints
-from shardmill.core.schema import FLOATS, UNKNOWN, ColumnType
+from shardmill.core.schema import FLOATS, UNKNOWN, ColumnType, Schema
 from shardmill.io.formats.bad_records import Faults, misfit
 from shardmill.io.formats.shaping import shape_rows, wrong_lengths
 from shardmill.io.formats.text.values import EMPTY
@@ -59,6 +59,14 @@ def infer_type(array: pa.Array) -> ColumnType | None:
     if None in shape[1:]:
         return ColumnType(dtype, UNKNOWN.shape)
     return ColumnType(dtype, (None,) if dtype == "bytes" and len(shape) == 1 else tuple(shape))
+
+
+def batch_misfits(arrays: dict[str, pa.Array], types: Schema) -> Faults:
+    """The rows in which one of the columns in `types` cannot be read."""
+    faults: Faults = {}
+    for name, kind in types.items():
+        faults = misfits(name, arrays[name], kind) | faults
+    return faults
 
 
 def misfits(name: str, array: pa.Array, kind: ColumnType) -> Faults:

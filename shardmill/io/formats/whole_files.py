@@ -1,0 +1,93 @@
+"""Formats in which each file is one row: any bytes, or images labelled by their folder."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from shardmill.core.columns import Column, Texts
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType, Schema
+from shardmill.io.formats.bad_records import BadRecord
+from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request
+from shardmill.io.formats.shaping import text_column
+from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
+from shardmill.io.storage import files
+from shardmill.io.storage.files import File
+
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM|RIFF....WEBP", re.DOTALL)
+_SIGNATURE_BYTES = 12
+
+
+class BinaryFormat(Format):
+    """Each file's bytes, as they are. A piece is a range of an input's files."""
+
+    row_is_file = True
+    column = "content"
+
+    def schema(self, source: Input, sample_bytes: int) -> Schema:
+        if self.spec.window:
+            message = "each file is one row, so there are no rows to cut into windows"
+            raise SpecError(message, ("source", "window"))
+        return dict.fromkeys([self.column, *self.derived], ColumnType("bytes"))
+
+    def cut(self, source: Input, piece_bytes: int) -> Iterator[Piece]:
+        for span, size in _spans(source.files, range(len(source.files)), piece_bytes):
+            yield Piece(source, span.start, span.stop, span.start, size)
+
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        members, is_wanted = piece.input.files, self.column in request.columns
+        for span, _ in _spans(members, range(piece.start, piece.stop), request.batch_bytes):
+            contents = {}
+            for record in span:
+                file = members[record]
+                found = _oversize(file) or self.content(file, is_wanted)
+                if isinstance(found, BadRecord):
+                    request.reject(found)
+                else:
+                    contents[record] = found
+            column = Column("bytes", Texts.from_list(list(contents.values())))
+            yield Chunk({self.column: column}, np.array(list(contents), np.int64))
+
+    def content(self, file: File, is_wanted: bool) -> bytes | BadRecord:
+        """The file's bytes, which may be cut short unless they are wanted."""
+        return files.read_bytes(file.path) if is_wanted else b""
+
+
+class ImageFormat(BinaryFormat):
+    """Image files, still encoded, each labelled with the name of its folder."""
+
+    column = "image"
+    derived = frozenset({"label"})
+
+    def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
+        label = text_column([posixpath.basename(posixpath.dirname(piece.input.path))])
+        for chunk in super().read(piece, request):
+            labels = label.take(np.zeros_like(chunk.records))
+            yield replace(chunk, columns=chunk.columns | {"label": labels})
+
+    def content(self, file: File, is_wanted: bool) -> bytes | BadRecord:
+        with files.open_file(file.path) as stream:
+            content = stream.read(file.size if is_wanted else _SIGNATURE_BYTES)
+            if _SIGNATURE.match(content):
+                return content
+            detail = "it is not a JPEG, PNG, GIF, BMP or WebP image" if content else "it is empty"
+            return BadRecord(file.path, 0, 0, "malformed record", detail, content + stream.read())
+
+
+def _spans(members: tuple[File, ...], whole: range, limit: int) -> Iterator[tuple[range, int]]:
+    start, size = whole.start, 0
+    for index in whole:
+        size += members[index].size
+        if size >= limit or index == whole[-1]:
+            yield range(start, index + 1), size
+            start, size = index + 1, 0
+
+
+def _oversize(file: File) -> BadRecord | None:
+    if file.size <= MAX_RECORD_BYTES:
+        return None
+    detail = f"it has {file.size} bytes, and the limit is {MAX_RECORD_BYTES}"
+    return BadRecord(file.path, 0, 0, "record too large", detail)
