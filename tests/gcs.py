@@ -38,8 +38,8 @@ FAULTS = (UNAVAILABLE, DROPPED, REPLY_LOST, REPLY_CUT)
 class Request:
     number: int
     method: str
-    kind: str  # list, stat, read, upload, chunk, copy, delete, patch or bucket.
-    name: str  # Of the object, without its bucket. For a copy, the target.
+    kind: str  # list, stat, read, upload, chunk, move, copy, delete, patch or bucket.
+    name: str  # Of the object, without its bucket. For a move or copy, the target.
     query: dict
     range: str | None
     fault: str | None = None
@@ -55,6 +55,8 @@ class Gcs:
         self.root = f"gs://{self.bucket}"
         self.requests = []
         self.fault = lambda request: None
+        self.payer = None  # If set, Requester Pays is on, and this project may be billed.
+        self.can_move = True  # The emulator alone cannot.
         self._port, self._lock = emulator_port, threading.Lock()
         self._conditions, self._chunk_replies = {}, {}
         body = json.dumps({"name": self.bucket})
@@ -90,7 +92,20 @@ class Gcs:
         return request, None if request.fault == REPLY_LOST else reply
 
     def _forward(self, request, url, headers, body):
-        """Add what GCS documents and the emulator lacks: preconditions, and repeatable chunks."""
+        """Add what GCS documents and the emulator lacks, such as preconditions and moves."""
+        if self.payer and request.kind != "chunk":  # An upload is billed as it was begun.
+            if "userProject" not in request.query:
+                message = "Bucket is a requester pays bucket but no user project provided."
+                return error_reply(400, message)
+            if request.query["userProject"] != self.payer:
+                return error_reply(400, "The project specified in your request is invalid.")
+        if request.kind == "move" and self.can_move:
+            source, _, target = urlsplit(url).path.partition("/moveTo/o/")
+            if "/" in target:  # A name is one segment of the path.
+                return error_reply(404, "Not Found")
+            reply = self._ask("POST", f"{source}/copyTo/b/{self.bucket}/o/{target}")
+            self._ask("DELETE", source)
+            return reply
         chunk = request.query.get("upload_id"), headers.get("Content-Range")
         if request.kind == "chunk" and chunk in self._chunk_replies:
             return self._chunk_replies[chunk]
@@ -135,6 +150,8 @@ def _describe(number, method, url, headers, body):
         kind = "list" if parts.path.endswith("/o") else "bucket"
     elif method == "GET":
         kind = "read" if query.get("alt") == "media" else "stat"
+    elif "/moveTo/" in parts.path:
+        kind = "move"
     else:
         kind = "copy" if method == "POST" else method.lower()
     return Request(number, method, kind, name, query, headers.get("Range"))

@@ -249,7 +249,7 @@ def test_every_write_may_lose_its_reply(gcs):  # noqa: F811
     write(dataset, "old")
 
     def lose_first_reply(request):
-        if request.kind in ("upload", "copy", "delete"):
+        if request.kind in ("upload", "move", "delete"):
             key = request.kind, request.name
             last[key] = not last.get(key)
             return REPLY_LOST if last[key] else None
@@ -310,6 +310,6 @@ def test_a_lease_is_renewed_while_it_is_held(gcs, monkeypatch):  # noqa: F811
 def test_shards_are_moved_in_parallel(gcs):  # noqa: F811
     where, together = destination(f"{gcs.root}/data"), threading.Barrier(9, timeout=30)
     staged = stage(where, "x", shards=8)
-    gcs.fault = lambda request: request.kind == "copy" and together.wait() and None
+    gcs.fault = lambda request: request.kind == "move" and together.wait() and None
     where.commit(staged)
     assert not together.broken and texts(where.dataset) == {"base": "x" * 8}

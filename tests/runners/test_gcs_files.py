@@ -96,7 +96,7 @@ def test_every_request_survives_a_fault(gcs, fault, monkeypatch):
     assert [file.size for file in files.glob(f"{gcs.root}/**")] == [0, len(CONTENT)]
     system.delete_folder(f"{gcs.root}/in")
     assert gcs.names() == ["inner"]
-    assert {"upload", "chunk", "copy", "stat", "read", "list", "delete"} <= set(kinds)
+    assert {"upload", "chunk", "move", "stat", "read", "list", "delete"} <= set(kinds)
 
 
 def test_errors_name_the_path(gcs, monkeypatch):

@@ -6,14 +6,14 @@ import shutil
 import threading
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import BinaryIO
 
-from shardmill.core.errors import SpecError
+from shardmill.core.errors import DataError, SpecError
 from shardmill.core.locations import is_local
 
 # Each module has a function `file_system()`, and is imported only when its scheme is used.
@@ -27,8 +27,18 @@ class File:
     version: str  # Changes when the content does: a modification time or a generation.
 
 
+class GzipEncodedFile(File):
+    """An object stored with `Content-Encoding: gzip`. Its `size` is not that of its content."""
+
+    def __eq__(self, other: object) -> bool:
+        """A manifest records it as a plain `File`, and must know it again."""
+        return isinstance(other, File) and vars(self) == vars(other)
+
+    __hash__ = File.__hash__
+
+
 class FileSystem(ABC):
-    """Every method raises FileNotFoundError for a missing file, and OSError for other failures."""
+    """The files of one scheme. A missing one raises FileNotFoundError, other failures OSError."""
 
     @abstractmethod
     def stat(self, path: str) -> File: ...
@@ -39,7 +49,21 @@ class FileSystem(ABC):
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:
-        """A seekable reader that fetches only what is read."""
+        """A seekable reader that fetches only what is read, for formats that unpack as they read.
+
+        A `GzipEncodedFile` comes with one layer of compression: its own, or else the encoding.
+        """
+
+    @abstractmethod
+    def open_content(self, path: str) -> BinaryIO:
+        """As `open`, but a `GzipEncodedFile` is first fetched whole and unpacked."""
+
+    @abstractmethod
+    def read_listed(self, listed: Sequence[File], size: int) -> list[bytes]:
+        """Up to `size` bytes of each one's content, at one request each, several at once.
+
+        Raises `changed(file)` rather than give another version than the one that was listed.
+        """
 
     @abstractmethod
     def create(self, path: str) -> AbstractContextManager[BinaryIO]:
@@ -68,6 +92,19 @@ class _LocalFiles(FileSystem):
 
     def open(self, path: str) -> BinaryIO:
         return open(path, "rb")
+
+    def open_content(self, path: str) -> BinaryIO:
+        return self.open(path)
+
+    def read_listed(self, listed: Sequence[File], size: int) -> list[bytes]:
+        def read(file: File) -> bytes:
+            with suppress(FileNotFoundError), open(file.path, "rb") as stream:
+                content = stream.read(min(size, file.size))
+                if self.stat(file.path) == file:
+                    return content
+            raise changed(file)
+
+        return [read(file) for file in listed]
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
@@ -125,12 +162,24 @@ def open_file(path: str) -> BinaryIO:
     return system(path).open(path)
 
 
+def open_content(path: str) -> BinaryIO:
+    return system(path).open_content(path)
+
+
+def read_listed(listed: Sequence[File], size: int) -> list[bytes]:
+    return system(listed[0].path).read_listed(listed, size) if listed else []
+
+
+def changed(file: File) -> DataError:
+    return DataError(f"{file.path} changed while the job was running; run it again")
+
+
 def create(path: str) -> AbstractContextManager[BinaryIO]:
     return system(path).create(path)
 
 
 def read_bytes(path: str) -> bytes:
-    with open_file(path) as stream:
+    with open_content(path) as stream:
         return stream.read()
 
 

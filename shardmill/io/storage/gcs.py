@@ -1,25 +1,37 @@
-"""Google Cloud Storage as a file system. Every request is retried while its failure may pass."""
+"""Google Cloud Storage as a file system. Every request is retried while its failure may pass.
+
+A path is gs://BUCKET/NAME, or gs://PROJECT@BUCKET/NAME to bill a project for Requester Pays. The
+project is part of the path so that it reaches every worker and command that the path does.
+"""
 
 import errno
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from shardmill.core.errors import ShardmillError, SpecError
-from shardmill.io.storage.files import File, FileSystem
+from shardmill.io.storage import gzip_encoding
+from shardmill.io.storage.files import File, FileSystem, GzipEncodedFile, changed
+from shardmill.io.storage.ranges import RangeReader
 
 try:
-    from google.api_core.exceptions import GoogleAPIError, RetryError
+    from google.api_core.exceptions import (
+        GoogleAPIError,
+        MethodNotImplemented,
+        NotFound,
+        RetryError,
+    )
     from google.auth.credentials import AnonymousCredentials
     from google.auth.exceptions import GoogleAuthError
-    from google.cloud.storage import Blob, Client
+    from google.cloud.storage import Blob, Bucket, Client
     from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+    from google.cloud.storage.fileio import BlobWriter
     from google.cloud.storage.retry import DEFAULT_RETRY
     from requests.adapters import HTTPAdapter
 except ImportError:
@@ -28,7 +40,6 @@ except ImportError:
 RETRY = DEFAULT_RETRY.with_delay(initial=0.1, maximum=20)
 CONNECTIONS = 32
 
-_MIN_FETCH, _MAX_READ_AHEAD = 64 << 10, 8 << 20
 _UPLOAD_CHUNK = 16 << 20
 _ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT}
 
@@ -45,6 +56,8 @@ def client() -> Client:
 @lru_cache(maxsize=1)
 def _client(process: int, emulator: str | None) -> Client:
     made = Client(project=None, credentials=AnonymousCredentials() if emulator else None)
+    # The client keeps 10 connections, and only its private session can be told to keep more.
+    # tests/runners/test_gcs_requests.py fails if this stops working.
     for scheme in ("http://", "https://"):
         made._http.mount(scheme, HTTPAdapter(pool_maxsize=CONNECTIONS))
     return made
@@ -52,8 +65,7 @@ def _client(process: int, emulator: str | None) -> Client:
 
 def blob(path: str, generation: int | None = None) -> Blob:
     """A handle, made without a request."""
-    bucket, name = _split(path)
-    return client().bucket(bucket).blob(name, generation=generation)
+    return _bucket(path).blob(_split(path)[1], generation=generation)
 
 
 @contextmanager
@@ -66,7 +78,12 @@ def os_errors(path: str) -> Iterator[None]:
     except RetryError as error:
         raise OSError(errno.ETIMEDOUT, f"gave up retrying after {error.cause}", path) from error
     except (GoogleAPIError, InvalidResponse, DataCorruption) as error:
-        status = getattr(getattr(error, "response", None), "status_code", 0)
+        reply = getattr(error, "response", None)
+        status = getattr(reply, "status_code", 0)
+        if status == 400 and "requester pays" in getattr(reply, "text", "").lower():
+            billed = path.replace("gs://", "gs://PROJECT@", 1)
+            advice = f"name the project to bill: {billed}"
+            raise SpecError(f"{path} is in a Requester Pays bucket; {advice}") from error
         code = _ERRNOS.get(status, errno.EIO)
         cause = os.strerror(code) if code == errno.ENOENT else str(error)
         raise OSError(code, cause, path) from error
@@ -79,122 +96,129 @@ class _CloudFiles(FileSystem):
         with os_errors(path):
             found = blob(path)
             found.reload(retry=RETRY)
-        return File(path, found.size, str(found.generation))
+        return _describe(path, found)
 
     def glob(self, pattern: str) -> list[File]:
-        bucket, name = _split(pattern)
+        root, name = _split(pattern)
         prefix = re.split(r"[*?[]", name, maxsplit=1)[0]
-        listed = _list(bucket, prefix, deep="/" in name[len(prefix) :] or "**" in name)
+        listed = _list(root, prefix, deep="/" in name[len(prefix) :] or "**" in name)
         wanted = pattern.split("/")
         return [file for file in listed if file.path == pattern and pattern[-1] != "/"] or [
             file for file in listed if _matches(file.path.split("/"), wanted)
         ]
 
     def open(self, path: str) -> BinaryIO:
-        return io.BufferedReader(_Ranges(self.stat(path)))
+        stored = _stream(file := self.stat(path))
+        if isinstance(file, GzipEncodedFile) and gzip_encoding.is_compressed_twice(stored, path):
+            return gzip_encoding.unpack(stored, path)
+        return stored
+
+    def open_content(self, path: str) -> BinaryIO:
+        stored = _stream(file := self.stat(path))
+        return gzip_encoding.unpack(stored, path) if isinstance(file, GzipEncodedFile) else stored
+
+    def read_listed(self, listed: Sequence[File], size: int) -> list[bytes]:
+        def read(file: File) -> bytes:
+            try:
+                if isinstance(file, GzipEncodedFile):
+                    stored = io.BytesIO(_download(file, 0, file.size))
+                    return gzip_encoding.unpack_start(stored, file.path, size)
+                return _download(file, 0, size)
+            except FileNotFoundError:
+                raise changed(file) from None
+
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            return list(pool.map(read, listed))
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         with os_errors(path):
-            stream = blob(path).open("wb", chunk_size=_UPLOAD_CHUNK, ignore_flush=True, retry=RETRY)
-            try:
-                yield stream
-                stream.close()
-            finally:
-                # An open writer would publish half a file when it is collected. GCS discards an
-                # abandoned upload, and cancelling it is a request that could itself fail.
-                stream._buffer.close()
+            stream = _Upload(blob(path), _UPLOAD_CHUNK, ignore_flush=True, retry=RETRY)
+            yield stream
+            stream.finish()
 
     def move(self, source: str, target: str) -> None:
+        """Within one bucket. A copy would leave a soft-deleted object behind, which is billed."""
         with os_errors(source):
-            copy, token = blob(target), None
-            while token := copy.rewrite(blob(source), token=token, retry=RETRY)[0]:
-                pass
-        self.delete(source)
+            try:
+                _bucket(source).move_blob(blob(source), _split(target)[1], retry=RETRY)
+            except NotFound:
+                self.stat(target)  # It is there if only the reply to an earlier try was lost.
+            except MethodNotImplemented:  # As an emulator answers.
+                copy, token = blob(target), None
+                while token := copy.rewrite(blob(source), token=token, retry=RETRY)[0]:
+                    pass
+                self.delete(source)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError), os_errors(path):
             blob(path).delete(retry=RETRY)
 
     def delete_folder(self, path: str) -> None:
-        bucket, name = _split(path)
-        listed = _list(bucket, name.rstrip("/") + "/", deep=True)
+        root, name = _split(path)
+        listed = _list(root, name.rstrip("/") + "/", deep=True)
         with ThreadPoolExecutor(CONNECTIONS) as pool:
             list(pool.map(self.delete, (file.path for file in listed)))
 
 
-class _Ranges(io.RawIOBase):
-    """One generation of an object. It reads further ahead the longer it is read in order."""
+class _Upload(BlobWriter):
+    """An object that appears only on `finish`. GCS discards an upload that is abandoned."""
 
-    def __init__(self, file: File) -> None:
-        self._file, self._position = file, 0
-        self._start, self._fetched, self._ahead = 0, b"", _MIN_FETCH
+    def close(self) -> None:
+        """Python calls this when it collects a writer, which must not publish half a file."""
 
-    def readable(self) -> bool:
-        return True
+    def finish(self) -> None:
+        super().close()
 
-    def seekable(self) -> bool:
-        return True
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._file.size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self._file.path)
-        self._position = position
-        return position
+def _stream(file: File) -> BinaryIO:
+    return io.BufferedReader(RangeReader(file, _download))
 
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")
-        part = self._take(len(target))
-        target[: len(part)] = part
-        return len(part)
 
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._take(self._file.size), b""))
+def _download(file: File, start: int, stop: int) -> bytes:
+    """Stored bytes of the one generation that `file` describes."""
+    if start >= min(stop, file.size):
+        return b""
+    with os_errors(file.path):
+        return blob(file.path, int(file.version)).download_as_bytes(
+            start=start,
+            end=min(stop, file.size) - 1,
+            raw_download=True,  # GCS ignores the range if it decompresses for us.
+            single_shot_download=True,
+            checksum=None,  # It has none for a range.
+            retry=RETRY,
+        )
 
-    def _take(self, size: int) -> memoryview:
-        if self._position >= self._file.size:
-            return memoryview(b"")
-        if not 0 <= self._position - self._start < len(self._fetched):
-            self._fetch(size)
-        part = memoryview(self._fetched)[self._position - self._start :][:size]
-        self._position += len(part)
-        return part
 
-    def _fetch(self, size: int) -> None:
-        file, start = self._file, self._position
-        in_order = self._fetched and start == self._start + len(self._fetched)
-        self._ahead = min(2 * self._ahead, _MAX_READ_AHEAD) if in_order else _MIN_FETCH
-        with os_errors(file.path):
-            self._fetched = blob(file.path, int(file.version)).download_as_bytes(
-                start=start,
-                end=min(start + max(size, self._ahead), file.size) - 1,
-                raw_download=True,  # GCS ignores the range if it decompresses for us.
-                single_shot_download=True,
-                checksum=None,  # It has none for a range.
-                retry=RETRY,
-            )
-        self._start = start
+def _describe(path: str, found: Blob) -> File:
+    kind = GzipEncodedFile if found.content_encoding == "gzip" else File
+    return kind(path, found.size, str(found.generation))
 
 
 def _split(path: str) -> tuple[str, str]:
-    bucket, _, name = path.removeprefix("gs://").partition("/")
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?", bucket):
-        raise SpecError(f"{path}: {bucket!r} is not the name of a bucket")
-    return bucket, name
+    """BUCKET or PROJECT@BUCKET, and the object's name."""
+    root, _, name = path.removeprefix("gs://").partition("/")
+    if not re.fullmatch(r"([a-z0-9.:-]+@)?[a-z0-9]([a-z0-9._-]*[a-z0-9])?", root):
+        raise SpecError(f"{path}: {root!r} is not the name of a bucket, or PROJECT@BUCKET")
+    return root, name
 
 
-def _list(bucket: str, prefix: str, *, deep: bool) -> list[File]:
+def _bucket(path: str) -> Bucket:
+    project, _, name = _split(path)[0].rpartition("@")
+    return client().bucket(name, user_project=project or None)
+
+
+def _list(root: str, prefix: str, *, deep: bool) -> list[File]:
     """Sizes and generations come with the names, a thousand to a request."""
-    with suppress(FileNotFoundError), os_errors(f"gs://{bucket}/{prefix}"):
-        found = client().list_blobs(
-            bucket,
+    path = f"gs://{root}/{prefix}"
+    with suppress(FileNotFoundError), os_errors(path):
+        found = _bucket(path).list_blobs(
             prefix=prefix,
             delimiter=None if deep else "/",
-            fields="items(name,size,generation),nextPageToken",
+            fields="items(name,size,generation,contentEncoding),nextPageToken",
             retry=RETRY,
         )
-        listed = [File(f"gs://{bucket}/{one.name}", one.size, str(one.generation)) for one in found]
+        listed = [_describe(f"gs://{root}/{one.name}", one) for one in found]
         return sorted(listed, key=lambda file: file.path)
     return []
 
