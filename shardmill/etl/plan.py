@@ -81,7 +81,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         spec,
         source.schema,
         derived=source.derived,
-        frozen=earlier.program.patterns if earlier else None,
+        earlier=earlier.program if earlier else None,
         edition=spec.source.edition,
         read_lines=partial(read_lines, spec.folder),
     )

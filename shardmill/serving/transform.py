@@ -11,6 +11,7 @@ from shardmill.serving.arrays import read_batch, write_batch
 from shardmill.serving.inverse import invert
 from shardmill.serving.served import Served
 from shardmill.serving.statistics import statistics
+from shardmill.transforms.cardinalities import cardinalities
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 
 if TYPE_CHECKING:
@@ -55,6 +56,14 @@ class Transform:
     def statistics(self) -> dict[str, pa.Table]:
         """Each statistic, by the expression that uses it, and each artifact by its name."""
         return statistics(self._served.fitted)
+
+    @property
+    def cardinalities(self) -> dict[str, Any]:
+        """For each feature or label that holds ids, the size that its embedding table needs.
+
+        A `stack` has a list, with a size for each of its positions.
+        """
+        return cardinalities(self._served.fitted.program, self._served.fitted.tables)
 
     def apply(self, data: Any, *, labels: bool = False) -> Any:
         """The features of a batch of rows.

@@ -10,7 +10,7 @@ from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
 from shardmill.transforms.expressions import registry
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
 from shardmill.transforms.operations.lookup import is_in, map_values
-from shardmill.transforms.patterns import Matches, Patterns
+from shardmill.transforms.patterns import Patterns
 from shardmill.transforms.program import Program, Rule, Splitter
 from shardmill.transforms.scope import Place, Scope, at
 
@@ -24,7 +24,7 @@ def compile_program(
     read_lines: ReadLines,
     derived: Collection[str] = (),
     source_columns: Sequence[str] | None = None,
-    frozen: Matches | None = None,
+    earlier: Program | None = None,
     edition: int = EDITION,
 ) -> Program:
     """Compile a spec, or raise a `SpecError` that knows the place of the mistake.
@@ -32,11 +32,11 @@ def compile_program(
     Args:
         derived: The columns that come from a file's name, and are no part of a row's content.
         source_columns: The source's own columns, if `schema` has more. `cols` sees only these.
-        frozen: What the patterns of `cols` matched in an earlier fit.
+        earlier: The program of a fit that is reused. What its `cols` matched is frozen.
     """
-    build = Builder(schema, read_lines, edition)
+    build = Builder(schema, read_lines, edition, earlier.graph if earlier else None)
     own = list(schema if source_columns is None else source_columns)
-    patterns = Patterns(own, frozen or {}, registry.FUNCTIONS)
+    patterns = Patterns(own, earlier.patterns if earlier else {}, registry.FUNCTIONS)
     content = [name for name in own if name not in derived]
     return _Compiler(spec, build, patterns, content).program()
 

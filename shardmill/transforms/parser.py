@@ -107,7 +107,7 @@ class Parser:
                 ]
                 return reduce(lambda a, b: build.op("and", a, b), tests)
             case ast.IfExp(condition, if_true, if_false):
-                return build.op("where", visit(condition), visit(if_true), visit(if_false))
+                return self._call("where", [condition, if_true, if_false], [])
             case ast.Subscript(value, index):
                 parts = index.elts if isinstance(index, ast.Tuple) else [index]
                 return build.op("index", visit(value), parts=[index_part(part) for part in parts])

@@ -94,9 +94,10 @@ def test_the_conditions_of_one_filter_are_fitted_in_one_phase():
 def test_cols_sees_only_the_sources_own_columns_or_what_a_fit_froze():
     spec = {"features": {"*": 'cols("i*")'}}
     assert compile_spec(spec, source_columns=["i1", "y"]).patterns == {"i*": ["i1"]}
-    assert list(compile_spec(spec, frozen={"i*": ["i1", "i2"]}).features) == ["i1", "i2"]
-    with pytest.raises(SpecError, match="matched 'i9' when it was fitted"):
-        compile_spec(spec, frozen={"i*": ["i1", "i9"]})
+    earlier = compile_spec(spec, source_columns=["i1", "i2"])
+    assert list(compile_spec(spec, earlier=earlier).features) == ["i1", "i2"]
+    with pytest.raises(SpecError, match="matched 'i2' when it was fitted"):
+        compile_spec(spec, earlier=earlier, source_columns=["i1"])
 
 
 def test_what_columns_share_is_built_once():

@@ -1,4 +1,4 @@
-"""`per=`, `elementwise=` and `axis=`: which values share a statistic, when fitting and applying."""
+"""The options of statistics: which values share one, when fitting and when applying."""
 
 import math
 from collections.abc import Callable
@@ -25,36 +25,63 @@ from shardmill.transforms.expressions.table import Table
 Unseen = Literal["global", "error"] | float
 
 
-def kept_axes(x: Expression, per: Keys, elementwise: bool, axis: int | None) -> list[int]:
-    """The axes of one item of `x` along which each position has its own statistic."""
-    kind = x.type
-    axes = list(range(len(kind.item_shape))) if elementwise else []
-    if elementwise and axis is not None:
-        raise SpecError("give elementwise=True or axis=, not both")
-    if elementwise and kind.shape == (None,):
-        raise SpecError(f"elementwise=True needs a fixed shape, but this is {kind}")
-    if axis is not None:
-        if not -len(kind.shape) <= axis < len(kind.shape) or kind.shape[axis] is None:
-            raise SpecError(f"{kind} has no fixed axis {axis}; axes are those of one row, from 0")
-        axes = [axis % len(kind.shape) - kind.is_list]
-    if axes and any(key.type.item_shape for key in per):
-        raise SpecError("with one key per value, there is no statistic per position")
-    return axes
+@dataclass(frozen=True)
+class Grouping:
+    """The options that statistics have in common."""
 
+    over: Keys = ()
+    per: Keys = ()
+    elementwise: bool = False
+    axis: int | None = None
+    unseen: Unseen = "global"
+    fit: Fit = "train"
 
-def fitted(
-    build: Builder,
-    name: str,
-    *inputs: Expression,
-    per: Keys,
-    unseen: Unseen,
-    fit: Fit,
-    **options: Any,
-) -> list[Expression]:
-    """The inputs of an operation on a statistic: its table, the table for unseen keys, the keys."""
-    table = build.analyzer(name, *inputs, *per, fit=fit, **options)
-    overall = build.analyzer(name, *inputs, fit=fit, **options) if unseen == "global" else table
-    return [table, overall, *per]
+    def kept_axes(self, x: Expression) -> list[int]:
+        """The axes of one item of `x` along which each position has its own statistic."""
+        kind, axis = x.type, self.axis
+        axes = list(range(len(kind.item_shape))) if self.elementwise else []
+        if self.elementwise and axis is not None:
+            raise SpecError("give elementwise=True or axis=, not both")
+        if self.elementwise and kind.shape == (None,):
+            raise SpecError(f"elementwise=True needs a fixed shape, but this is {kind}")
+        if axis is not None:
+            if not -len(kind.shape) <= axis < len(kind.shape) or kind.shape[axis] is None:
+                raise SpecError(
+                    f"{kind} has no fixed axis {axis}; axes are those of one row, from 0"
+                )
+            axes = [axis % len(kind.shape) - kind.is_list]
+        if axes and any(key.type.item_shape for key in self.per):
+            raise SpecError("with one key per value, there is no statistic per position")
+        return axes
+
+    def values(self, build: Builder, x: Expression, *, as_keys: bool = False) -> Expression:
+        """What the statistic for `x` is fitted on. Its items have the axes that those of `x` do."""
+        by_digest = {build.graph.digests[one.position]: one for one in self.over or (x,)}
+        over = [by_digest[digest] for digest in sorted(by_digest)]  # So that order is no matter.
+        axes, shape = self.kept_axes(x), x.type.item_shape
+        own_axes = [self.kept_axes(one) for one in over]
+        for one, kept in zip(over, own_axes, strict=True):
+            if [one.type.item_shape[axis] for axis in kept] != [shape[axis] for axis in axes]:
+                raise SpecError(
+                    f"a statistic for each position of {one.node.text}, which is {one.type}, "
+                    f"does not fit {x.node.text}, which is {x.type}"
+                )
+        if own_axes == [axes] and (not axes or len(over[0].type.item_shape) == len(shape)):
+            return over[0]
+        if any(key.type.shape for key in self.per):
+            raise SpecError("with these values in over=, per= needs one key a row")
+        item_shape = [size if at in axes else 1 for at, size in enumerate(shape)] if axes else []
+        return build.op("pooled", *over, axes=own_axes, item_shape=item_shape, as_keys=as_keys)
+
+    def fitted(
+        self, build: Builder, name: str, x: Expression, *more: Expression, **options: Any
+    ) -> list[Expression]:
+        """What an operation on a statistic takes: its table, that for unseen keys, and the keys."""
+        inputs = self.values(build, x), *more
+        options |= {"axes": self.kept_axes(x), "fit": self.fit}
+        table = build.analyzer(name, *inputs, *self.per, **options)
+        overall = build.analyzer(name, *inputs, **options) if self.unseen == "global" else table
+        return [table, overall, *self.per]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,9 @@ import numpy as np
 from shardmill.core.columns import Column
 from shardmill.core.kernels.compiler import FloatRows, Floats, Ints, OutFloatRows, kernel
 from shardmill.transforms.analyzers.grouping import (
+    Grouping,
     Samples,
     Unseen,
-    fitted,
-    kept_axes,
     without_pooled_axes,
 )
 from shardmill.transforms.expressions.alignment import as_float
@@ -157,21 +156,26 @@ class Moments(Analyzer):
         return values | {"std": np.sqrt(values["var"])}
 
 
+def _countable(build: Builder, x: Expression) -> Expression:
+    """Text as some number, since only whether it is there matters."""
+    return build.op("compare", x, x, symbol="==") if x.type.dtype == "bytes" else x
+
+
 def _define(field: str, default: Unseen) -> None:
     def statistic(
         build: Builder,
         x: Expression,
         *,
+        over: Keys = (),
         per: Keys = (),
         elementwise: bool = False,
         axis: int | None = None,
         unseen: Unseen = default,
         fit: Fit = "train",
     ) -> Expression:
-        if field == "count" and x.type.dtype == "bytes":
-            x = build.op("compare", x, x, symbol="==")
-        axes = kept_axes(x, per, elementwise, axis)
-        inputs = fitted(build, "moments", x, per=per, unseen=unseen, fit=fit, axes=axes)
+        if field == "count":
+            x, over = _countable(build, x), tuple(_countable(build, one) for one in over)
+        inputs = Grouping(over, per, elementwise, axis, unseen, fit).fitted(build, "moments", x)
         return build.op("statistic", *inputs, field=field, unseen=unseen)
 
     statistic.__name__ = field

@@ -14,10 +14,9 @@ from shardmill.core.errors import SpecError
 from shardmill.core.kernels.xxh64 import scramble
 from shardmill.core.schema import ROW_ID
 from shardmill.transforms.analyzers.grouping import (
+    Grouping,
     Samples,
     Unseen,
-    fitted,
-    kept_axes,
     locate,
     per_value,
     with_fallback,
@@ -115,18 +114,10 @@ def _without_blanks(sample: Table) -> Table:
 
 
 def fit_quantiles(
-    build: Builder,
-    x: Expression,
-    probabilities: list[float],
-    per: Keys,
-    elementwise: bool,
-    axis: int | None,
-    unseen: Unseen,
-    fit: Fit,
+    build: Builder, x: Expression, probabilities: list[float], grouping: Grouping
 ) -> list[Expression]:
-    options = {"axes": kept_axes(x, per, elementwise, axis), "probabilities": probabilities}
     ids = build.input(ROW_ID)
-    return fitted(build, "quantiles", x, ids, per=per, unseen=unseen, fit=fit, **options)
+    return grouping.fitted(build, "quantiles", x, ids, probabilities=probabilities)
 
 
 def _cuts(parts: int) -> list[float]:
@@ -139,6 +130,7 @@ def quantiles(
     x: Expression,
     num_buckets: Parts | Annotated[list[Probability], Field(min_length=1)],
     *,
+    over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
     axis: int | None = None,
@@ -146,7 +138,8 @@ def quantiles(
     fit: Fit = "train",
 ) -> Expression:
     probabilities = _cuts(num_buckets) if isinstance(num_buckets, int) else num_buckets
-    inputs = fit_quantiles(build, x, probabilities, per, elementwise, axis, unseen, fit)
+    grouping = Grouping(over, per, elementwise, axis, unseen, fit)
+    inputs = fit_quantiles(build, x, probabilities, grouping)
     return build.op("statistic", *inputs, field="quantiles", unseen=unseen)
 
 
@@ -155,13 +148,15 @@ def median(
     build: Builder,
     x: Expression,
     *,
+    over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
     axis: int | None = None,
     unseen: Unseen = "global",
     fit: Fit = "train",
 ) -> Expression:
-    inputs = fit_quantiles(build, x, [0.5], per, elementwise, axis, unseen, fit)
+    grouping = Grouping(over, per, elementwise, axis, unseen, fit)
+    inputs = fit_quantiles(build, x, [0.5], grouping)
     return build.op("statistic", *inputs, field="median", unseen=unseen)
 
 
@@ -172,6 +167,7 @@ def bucketize(
     num_buckets: Parts | None = None,
     *,
     boundaries: Annotated[list[float], Field(min_length=1)] | None = None,
+    over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
     axis: int | None = None,
@@ -179,8 +175,9 @@ def bucketize(
     fit: Fit = "train",
 ) -> Expression:
     if num_buckets and not boundaries:
-        inputs = fit_quantiles(build, x, _cuts(num_buckets), per, elementwise, axis, unseen, fit)
-    elif boundaries and not (num_buckets or per or elementwise or axis is not None):
+        grouping = Grouping(over, per, elementwise, axis, unseen, fit)
+        inputs = fit_quantiles(build, x, _cuts(num_buckets), grouping)
+    elif boundaries and not (num_buckets or over or per or elementwise or axis is not None):
         if boundaries != sorted(boundaries):
             raise SpecError("boundaries must rise")
         inputs = [build.op("boundaries", values=rounded(boundaries, x))] * 2

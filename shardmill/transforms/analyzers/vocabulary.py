@@ -1,14 +1,15 @@
 """Tokens to ids, by falling count."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import FLOATS
-from shardmill.transforms.analyzers.grouping import Samples, find_keys
+from shardmill.transforms.analyzers.grouping import Grouping, Samples, find_keys
 from shardmill.transforms.expressions.alignment import align, as_key, as_text, scalar
 from shardmill.transforms.expressions.analyzer import Analyzer
 from shardmill.transforms.expressions.backend import Array, Backend
@@ -25,6 +26,7 @@ class Vocabulary(Analyzer):
 
     top_k: int | None
     min_count: int
+    reserve: int = 0  # The first id.
 
     def summarise(self, inputs: list[Column]) -> Table:
         x, *keys = inputs
@@ -51,9 +53,9 @@ class Vocabulary(Analyzer):
         counts = Column("int64", table.values["count"])
         table = table.sorted((counts, "descending"), (text, "descending"), keys=-1)
         groups, _, _ = group_keys(table.keys[:-1], len(table))
-        ids = np.arange(len(table)) - offsets_of(np.bincount(groups))[groups]
-        ranked = Table(table.keys, {"id": ids, "count": table.values["count"]})
-        return ranked.take(np.flatnonzero(ids < self.top_k)) if self.top_k else ranked
+        ranks = np.arange(len(table)) - offsets_of(np.bincount(groups))[groups]
+        ranked = Table(table.keys, {"id": ranks + self.reserve, "count": table.values["count"]})
+        return ranked.take(np.flatnonzero(ranks < self.top_k)) if self.top_k else ranked
 
 
 @recipe
@@ -64,22 +66,38 @@ def vocabulary(
     top_k: PositiveInt | None = None,
     min_count: PositiveInt = 1,
     oov_buckets: NonNegativeInt = 0,
+    reserve: Annotated[int, Field(ge=0, lt=2**31)] = 0,
+    over: Keys = (),
     per: Keys = (),
     fit: Fit = "train",
 ) -> Expression:
-    if x.type.dtype in FLOATS:
-        raise SpecError('a vocabulary needs text or integers; use cast(x, "int64") or bucketize')
-    table = build.analyzer("vocabulary", x, *per, fit=fit, top_k=top_k, min_count=min_count)
-    return build.op("token_id", x, table, *per, oov_buckets=oov_buckets)
+    for one in (x, *over):
+        if one.type.dtype in FLOATS:
+            raise SpecError(
+                'a vocabulary needs text or integers; use cast(x, "int64") or bucketize'
+            )
+        if (one.type.dtype == "bytes") != (x.type.dtype == "bytes"):
+            raise SpecError(
+                f"{x.node.text} is {x.type}, but {one.node.text} is {one.type}; "
+                'cast(x, "bytes") gives an integer\'s digits'
+            )
+    tokens = Grouping(over, per).values(build, x, as_keys=True)
+    reserved = {"reserve": reserve} if reserve else {}  # Fits from before the option have none.
+    table = build.analyzer(
+        "vocabulary", tokens, *per, fit=fit, top_k=top_k, min_count=min_count, **reserved
+    )
+    return build.op("token_id", x, table, *per, oov_buckets=oov_buckets, **reserved)
 
 
 @operation
-def token_id(xp: Backend, x: Column, table: Table, *keys: Column, oov_buckets: int) -> Column:
+def token_id(
+    xp: Backend, x: Column, table: Table, *keys: Column, oov_buckets: int, reserve: int = 0
+) -> Column:
     columns = [as_key(xp, column) for column in (*keys, x)]
     aligned = align(xp, *columns)
     rows = find_keys(xp, table, columns, aligned.values)
     xp.note_unseen(aligned.rows_with(rows < 0))
-    ids = _pick(xp, table, "id", rows, -1) if keys else rows
+    ids = _pick(xp, table, "id", rows, -1) if keys or reserve else rows
     if not oov_buckets:
         return aligned.column("int64", ids)
     size = scalar(xp, len(table))
@@ -87,9 +105,8 @@ def token_id(xp: Backend, x: Column, table: Table, *keys: Column, oov_buckets: i
         sizes = table.derive("sizes", lambda: _sizes(table))
         size = _pick(xp, sizes, "size", find_keys(xp, sizes, columns[:-1], aligned.values[:-1]), 0)
     text = as_text(xp, aligned.column(columns[-1].dtype, aligned.values[-1])).values
-    return aligned.column(
-        "int64", xp.where(rows < 0, size + xp.hash_bucket(text, oov_buckets), ids)
-    )
+    bucket = reserve + size + xp.hash_bucket(text, oov_buckets)
+    return aligned.column("int64", xp.where(rows < 0, bucket, ids))
 
 
 def _sizes(table: Table) -> Table:

@@ -32,10 +32,17 @@ Keys = tuple[Expression, ...]  # Written as one expression, or a list of them.
 
 
 class Builder:
-    def __init__(self, schema: Schema, read_lines: ReadLines, edition: int = EDITION) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        read_lines: ReadLines,
+        edition: int = EDITION,
+        earlier: Graph | None = None,
+    ) -> None:
         self.graph = Graph()
         self.schema = schema
         self.edition = edition
+        self.earlier = earlier  # The graph of the fit that is reused.
         self.read_lines = read_lines
         self.text = ""  # The expression that new nodes come from.
         self.filters_passed: int | None = None  # What new analyzers see.

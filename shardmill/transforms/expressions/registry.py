@@ -9,23 +9,11 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, TypeVar
 
-_MODULES = (
-    "analyzers.duplicates",
-    "analyzers.moments",
-    "analyzers.quantiles",
-    "analyzers.vocabulary",
-    "operations.arithmetic",
-    "expressions.literals",
-    "operations.logic",
-    "operations.lookup",
-    "operations.scaling",
-    "operations.shapes",
-    "operations.text",
-    "operations.time",
-    "splits",
-)
+_PACKAGES = ("analyzers", "operations")  # Every module in them is loaded.
+_MODULES = ("expressions.literals", "splits")
 
 _Entry = TypeVar("_Entry", bound=Callable[..., Any])
 
@@ -51,6 +39,10 @@ analyzer = _into(ANALYZERS)  # (**options) -> Analyzer
 
 @cache
 def load() -> None:
+    for name in _PACKAGES:
+        package = import_module(f"shardmill.transforms.{name}")
+        for found in iter_modules(package.__path__, f"{package.__name__}."):
+            import_module(found.name)
     for module in _MODULES:
         import_module(f"shardmill.transforms.{module}")
 

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
 from shardmill.transforms.analyzers.grouping import (
+    Grouping,
     Unseen,
-    fitted,
-    kept_axes,
     locate,
     per_value,
     with_fallback,
@@ -39,6 +38,7 @@ def min_max(
     output_max: float = 1.0,
     *,
     clip: bool = False,
+    over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
     axis: int | None = None,
@@ -48,8 +48,7 @@ def min_max(
     if not output_min < output_max:
         raise SpecError(f"output_min ({output_min}) must be below output_max ({output_max})")
     unseen = (output_min + output_max) / 2 if unseen is None else unseen
-    axes = kept_axes(x, per, elementwise, axis)
-    inputs = fitted(build, "moments", x, per=per, unseen=unseen, fit=fit, axes=axes)
+    inputs = Grouping(over, per, elementwise, axis, unseen, fit).fitted(build, "moments", x)
     bounds = [output_min, output_max]
     return build.op("scale", x, *inputs, by="range", unseen=unseen, bounds=bounds, clip=clip)
 
@@ -59,14 +58,14 @@ def z_score(
     build: Builder,
     x: Expression,
     *,
+    over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
     axis: int | None = None,
     unseen: Unseen = "global",
     fit: Fit = "train",
 ) -> Expression:
-    axes = kept_axes(x, per, elementwise, axis)
-    inputs = fitted(build, "moments", x, per=per, unseen=unseen, fit=fit, axes=axes)
+    inputs = Grouping(over, per, elementwise, axis, unseen, fit).fitted(build, "moments", x)
     return build.op("scale", x, *inputs, by="std", unseen=unseen, bounds=[0.0, 1.0], clip=False)
 
 
@@ -76,6 +75,7 @@ def robust_scale(
     x: Expression,
     *,
     quantile_range: tuple[Probability, Probability] = (0.25, 0.75),
+    over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
     axis: int | None = None,
@@ -85,7 +85,8 @@ def robust_scale(
     low, high = quantile_range
     if not low < high:
         raise SpecError("quantile_range must rise")
-    inputs = fit_quantiles(build, x, [low, 0.5, high], per, elementwise, axis, unseen, fit)
+    grouping = Grouping(over, per, elementwise, axis, unseen, fit)
+    inputs = fit_quantiles(build, x, [low, 0.5, high], grouping)
     return build.op("scale", x, *inputs, by="iqr", unseen=unseen, bounds=[0.0, 1.0], clip=False)
 
 
