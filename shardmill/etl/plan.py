@@ -76,7 +76,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         except DataError as error:
             raise SpecError(str(error), ("fitted",)) from None
         spec = _with_earlier_fit(spec, earlier)
-    source, inputs = Source.open(spec.source)
+    source, inputs = Source.open(spec.source.writing_to(spec.output.path))
     program = compile_program(
         spec,
         source.schema,

@@ -129,11 +129,13 @@ def test_any_expression_compiles_or_is_refused_as_a_mistake(expression):
 
 
 def test_the_reference_has_every_function_and_option():
-    page = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
-    table = page.partition("## Functions")[2].partition("\n## ")[0]
+    docs = Path(__file__).parents[2] / "docs"
+    paths = [docs / f"{name}.md" for name in ("operations", "functions", "statistics")]
+    page = "".join(path.read_text() for path in paths if path.exists())
+    table = "".join(re.findall(r"^\| Function \|.*?\n\n", page, re.MULTILINE | re.DOTALL))
     registry.load()
     listed = re.findall(r"`(\w+)\(", "".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
-    assert set(listed) == {*registry.FUNCTIONS, "col"}
+    assert set(listed) - {"col", "cols"} == set(registry.FUNCTIONS)
     for name, function in registry.FUNCTIONS.items():
         for option in function.__kwdefaults__ or ():
             assert f"{option}=" in page, name
