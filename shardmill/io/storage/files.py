@@ -167,7 +167,9 @@ def open_content(path: str) -> BinaryIO:
 
 
 def read_listed(listed: Sequence[File], size: int) -> list[bytes]:
-    return system(listed[0].path).read_listed(listed, size) if listed else []
+    if not (listed and size):
+        return [b""] * len(listed)
+    return system(listed[0].path).read_listed(listed, size)
 
 
 def changed(file: File) -> DataError:
