@@ -12,6 +12,14 @@ from shardmill.core.kernels.compiler import Bytes, OutBytes
 GZIP_MAGIC = b"\x1f\x8b"
 
 
+class Damage(Exception):
+    """Why a file's blocks end early, and the cause of the bad record that stands for the rest."""
+
+    def __init__(self, detail: str, cause: str = "damaged compressed stream") -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
 class ByteWindow:
     """The unread part of a byte range, or of `blocks` where the file must be decoded first."""
 
@@ -19,10 +27,13 @@ class ByteWindow:
         self, stream: BinaryIO, start: int, stop: int, blocks: Iterator[bytes] | None = None
     ) -> None:
         stream.seek(start)
-        self._stream, self._left, self._blocks = stream, stop - start, blocks
+        self._stream, self._blocks = stream, blocks
+        self._start, self._size, self._left = start, stop - start, stop - start
         self.data: Bytes = np.empty(0, np.uint8)
         self.offset, self.at = start, 0  # Of `data` in the file, and of the reader in `data`.
-        self.damage = ""  # Why a compressed stream ended early.
+        self.is_at_end = False  # Whether it is known that nothing follows `data`.
+        self.progress = 0  # How many of the range's stored bytes have been read.
+        self.damage = self.damage_cause = ""  # Why the blocks ended early.
 
     @property
     def is_seekable(self) -> bool:
@@ -44,9 +55,12 @@ class ByteWindow:
                 while added < size and (block := next(self._blocks, None)) is not None:
                     blocks.append(np.frombuffer(block, np.uint8))
                     added += len(block)
-            except (zlib.error, zipfile.BadZipFile, EOFError) as error:
-                self.damage = str(error) or "it ends in the middle"
+            except (Damage, zlib.error, zipfile.BadZipFile, EOFError) as error:
+                damage = error if isinstance(error, Damage) else Damage(str(error))
+                self.damage, self.damage_cause = str(error) or "it ends in the middle", damage.cause
             self.data = np.concatenate(blocks)
+        self.is_at_end = added < size
+        self.progress = self._size if self.is_at_end else self._stream.tell() - self._start
         self.offset, self.at = self.offset + self.at, 0
         return added > 0
 

@@ -80,7 +80,7 @@ class CsvFormat(Format):
                 )
                 faults = {int(sound[row]): fault for row, fault in misfits.items()} | faults
             request.reject_rows(faults, partial(rows.bad, path))
-            chunk = Chunk(columns, sound + rows.first_record, rows.offsets[sound])
+            chunk = Chunk(columns, sound + rows.first_record, rows.offsets[sound], rows.progress)
             yield chunk.take(np.flatnonzero(~np.isin(sound, list(faults))))
 
     def _whole(self, source: Input) -> CsvPiece | None:

@@ -135,6 +135,7 @@ class Rows:
     data: Bytes
     data_offset: int
     first_record: int
+    progress: int  # As `Chunk.progress`.
     _tidy: Bytes
     _table: np.ndarray
 
@@ -206,7 +207,9 @@ def read_rows(
             tidy = np.empty(len(data) - window.at + 1, np.uint8)
             count, window.at, line = _scan(data, window.at, line, is_last, marks, tidy, table)
             if count:
-                yield Rows(data, window.offset, first_record, tidy, table[:, :count])
+                yield Rows(
+                    data, window.offset, first_record, window.progress, tidy, table[:, :count]
+                )
                 first_record += count
     reject_damage(window, path, first_record, reject)
 

@@ -141,7 +141,7 @@ def _decode(lines: Lines, fields: pa.Schema, path: str, request: Request) -> Chu
         else:
             columns[name] = nested.to_column(array, kind)
     request.reject_rows(faults, partial(lines.bad, path))
-    chunk = Chunk(columns, rows + lines.first_line, lines.offsets[rows])
+    chunk = Chunk(columns, rows + lines.first_line, lines.offsets[rows], lines.progress)
     return chunk.take(np.flatnonzero(~np.isin(rows, list(faults))))
 
 

@@ -13,7 +13,7 @@ from shardmill.io.formats.text.text_files import Lines, open_text, read_lines
 
 @dataclass(frozen=True)
 class LinePiece(Piece):
-    """`start` and `stop` are bytes of the first file. The others are read as far as it goes."""
+    """Whole lines: `start` and `stop` are bytes of the first file, and the others keep step."""
 
     starts: tuple[int, ...]  # In each file.
 
@@ -25,9 +25,10 @@ class LineFormat(Format):
         marks = [(0, (0,) * len(source.files))]
         if source.size > 1.5 * piece_bytes and self._is_seekable(source):
             for blocks in self.lines(whole_piece(source), ignore, min(piece_bytes, 1 << 20)):
-                starts = tuple(int(lines.offsets[0]) for lines in blocks)
-                if blocks[0].first_line and sum(starts) - sum(marks[-1][1]) >= piece_bytes:
-                    marks.append((blocks[0].first_line, starts))
+                line = blocks[0].first_line + len(blocks[0]) - 1
+                starts = tuple(int(lines.offsets[-1]) for lines in blocks)
+                if line and sum(starts) - sum(marks[-1][1]) >= piece_bytes:
+                    marks.append((line, starts))
         marks.append((0, tuple(file.size for file in source.files)))
         return [
             LinePiece(source, starts[0], stops[0], line, sum(stops) - sum(starts), starts)

@@ -21,7 +21,7 @@ class TextFormat(LineFormat):
         return dict.fromkeys(self.spec.arrays or ["text"], ColumnType("bytes"))
 
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
-        """A blank line is a missing value, and a row without any value is no row."""
+        """The lines. A blank one is a missing value, and a row without any value is no row."""
         names = self.spec.arrays or ["text"]
         for blocks in self.lines(piece, request.reject, request.batch_bytes):
             columns = {}
@@ -38,4 +38,5 @@ class TextFormat(LineFormat):
                 request.reject(bad[row])
                 filled[row] = False
             records = blocks[0].first_line + np.arange(len(filled))
-            yield Chunk(columns, records, blocks[0].offsets).take(np.flatnonzero(filled))
+            progress = sum(lines.progress for lines in blocks)
+            yield Chunk(columns, records, blocks[0].offsets, progress).take(np.flatnonzero(filled))

@@ -1,12 +1,9 @@
-"""Text files as UTF-8 bytes, whether plain, gzipped or zipped, and their lines."""
+"""Text files as UTF-8 bytes, however they are compressed or encoded, and their lines."""
 
 import codecs
-import posixpath
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import BinaryIO
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,50 +13,25 @@ from shardmill.core.columns import Texts
 from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Bytes, Ints
 from shardmill.io.formats.bad_records import BadRecord, Faults, Reject
-from shardmill.io.formats.byte_window import GZIP_MAGIC, ByteWindow, inflate
+from shardmill.io.formats.byte_window import ByteWindow
+from shardmill.io.formats.text.compression import read_blocks, unpacked
 from shardmill.io.storage import files
 
 MAX_LINE_BYTES = 64 << 20
 SET_ENCODING = "it is not UTF-8; set source.encoding, to cp1252 or utf-16 for example"
 
-_BLOCK_BYTES = 1 << 20
-
 
 @contextmanager
 def open_text(path: str, encoding: str | None, start: int, stop: int) -> Iterator[ByteWindow]:
-    """The window is seekable only for a plain UTF-8 file; any other is read from its start."""
+    """A window on the text. Only a plain UTF-8 file can be opened at a `start` other than 0."""
     with files.open_file(path) as stream:
-        head = b"" if start else stream.read(4)
-        blocks = None
-        if head.startswith(GZIP_MAGIC):
-            blocks = inflate(stream)
-        elif head == b"PK\x03\x04":
-            blocks = _unzip(stream, path)
+        blocks = None if start else unpacked(stream, path)
         if encoding:
-            blocks = _recode(blocks or _read_blocks(stream), encoding, path)
+            blocks = _recode(blocks or read_blocks(stream), encoding, path)
         window = ByteWindow(stream, start, stop, blocks)
         if not start and window.extend(3) and window.data[:3].tobytes() == codecs.BOM_UTF8:
             window.at = 3
         yield window
-
-
-def _read_blocks(stream: BinaryIO | zipfile.ZipExtFile) -> Iterator[bytes]:
-    while block := stream.read(_BLOCK_BYTES):
-        yield block
-
-
-def _unzip(stream: BinaryIO, path: str) -> Iterator[bytes]:
-    with zipfile.ZipFile(stream) as archive:
-        # macOS adds a dot file beside each real one.
-        names = [name for name in archive.namelist() if posixpath.basename(name)[:1] not in "."]
-        if len(names) != 1:
-            raise DataError(f"{path} holds {len(names)} files rather than one; unpack it first")
-        try:
-            member = archive.open(names[0])
-        except RuntimeError as error:  # A password, or an unknown compression method.
-            raise DataError(f"{path} cannot be unpacked: {error}") from None
-        assert isinstance(member, zipfile.ZipExtFile)
-        yield from _read_blocks(member)
 
 
 def _recode(blocks: Iterator[bytes], encoding: str, path: str) -> Iterator[bytes]:
@@ -75,6 +47,8 @@ def blocks_of(window: ByteWindow, path: str, block_bytes: int) -> Iterator[bool]
     A damaged stream has no last block, since its final record may be cut short.
     """
     while window.extend(max(block_bytes, len(window.data) - window.at)):
+        if window.is_at_end and len(window.data) - window.at <= MAX_LINE_BYTES:
+            break
         yield False
         if len(window.data) - window.at > MAX_LINE_BYTES + 1:
             offset = window.offset + window.at
@@ -85,7 +59,7 @@ def blocks_of(window: ByteWindow, path: str, block_bytes: int) -> Iterator[bool]
 def reject_damage(window: ByteWindow, path: str, record: int, reject: Reject) -> None:
     if window.damage:
         place, rest = (path, record, window.offset + window.at), window.data[window.at :].tobytes()
-        reject(BadRecord(*place, "damaged compressed stream", window.damage, rest))
+        reject(BadRecord(*place, window.damage_cause, window.damage, rest))
 
 
 def as_strings(data: Bytes, bounds: Ints) -> tuple[pa.Array, Faults]:
@@ -123,6 +97,7 @@ class Lines:
     bounds: Ints
     first_line: int  # Counted from 0.
     data_offset: int
+    progress: int  # As `Chunk.progress`.
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -130,7 +105,7 @@ class Lines:
     def __getitem__(self, span: slice) -> "Lines":
         start, stop, _ = span.indices(len(self))
         bounds = self.bounds[start : stop + 1]
-        return Lines(self.data, bounds, self.first_line + start, self.data_offset)
+        return replace(self, bounds=bounds, first_line=self.first_line + start)
 
     @property
     def offsets(self) -> Ints:
@@ -146,16 +121,16 @@ class Lines:
 def read_lines(
     window: ByteWindow, path: str, reject: Reject, first_line: int, block_bytes: int
 ) -> Iterator[Lines]:
-    """Only a line feed ends a line: a stray carriage return must not shift an aligned corpus."""
+    """Blocks of lines. Only a line feed ends one: a stray return must not shift a corpus."""
     for is_last in blocks_of(window, path, block_bytes):
         data = window.data
         if is_last and len(data) and data[-1] != ord("\n"):
-            if not first_line and ord("\r") in data[:-1]:
+            if not first_line and ord("\r") in data[:-1] and ord("\n") not in data:
                 raise DataError(f"{path} ends its lines with carriage returns; save it with LF")
             data = np.append(data, np.uint8(ord("\n")))
         bounds = np.r_[0, np.flatnonzero(data == ord("\n")) + 1]
         if len(bounds) > 1:
-            yield Lines(data, bounds, first_line, window.offset)
+            yield Lines(data, bounds, first_line, window.offset, window.progress)
             first_line += len(bounds) - 1
             window.at = int(bounds[-1])
     reject_damage(window, path, first_line, reject)
