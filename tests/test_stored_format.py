@@ -3,12 +3,15 @@
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import shardmill
 from shardmill.io.dataset.manifest import Manifest
+from shardmill.serving import TransformLayer
 from tests.jobs import read_split
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
@@ -39,6 +42,16 @@ def test_its_fit_applies():
     np.testing.assert_allclose(features["scaled"], scaled(ROWS.dropna()), atol=1e-6)
     above = ROWS.dropna().price >= TRAIN.price.fillna(0).median()
     assert features["bucket"].tolist() == above.tolist()
+
+
+def test_a_keras_model_that_was_saved_with_its_layer_predicts():
+    model = keras.saving.load_model(FIXTURE / "model.keras")  # scaled + 10 * bucket
+    assert any(isinstance(layer, TransformLayer) for layer in model.layers)
+    rows = ROWS.dropna().reset_index()
+    raw = {name: tf.constant(rows[name]) for name in ("id", "price", "shop")}
+    predicted = model(raw | {"tags": tf.ragged.constant(rows.tags.tolist())})
+    above = rows.price >= TRAIN.price.fillna(0).median()
+    np.testing.assert_allclose(predicted[:, 0], scaled(rows) + 10 * above, atol=1e-5)
 
 
 def test_appending_gives_each_row_the_same_split_and_features(tmp_path):
