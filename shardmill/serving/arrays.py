@@ -1,7 +1,8 @@
 """NumPy, Arrow, pandas and plain lists as columns, and columns in those forms again."""
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +14,7 @@ from shardmill.core.columns import Column, offsets_of, to_batch
 from shardmill.core.errors import DataError, SpecError
 from shardmill.core.schema import FLOATS, ColumnType, Schema
 from shardmill.io.formats.unify import conform
+from shardmill.transforms.expressions.alignment import all_of
 
 _ARROW = pa.Array | pa.ChunkedArray
 
@@ -31,10 +33,15 @@ def by_name(data: Any, needed: Schema) -> Mapping[str, Any]:
     return data
 
 
-def read_batch(data: Any, needed: Schema) -> tuple[dict[str, Column], int]:
+def read_batch(
+    data: Any, needed: Schema, missing_if_nan: Collection[str] = ()
+) -> tuple[dict[str, Column], int]:
     """The needed columns, and the number of rows."""
     given = by_name(data, needed)
-    columns = {name: read_column(name, given[name], kind) for name, kind in needed.items()}
+    columns = {
+        name: read_column(name, given[name], kind, nan_is_missing=name in missing_if_nan)
+        for name, kind in needed.items()
+    }
     names = {len(column): name for name, column in (columns or given).items()}
     if len(names) > 1:
         lengths = " and ".join(f"{name!r} has {rows}" for rows, name in names.items())
@@ -42,18 +49,29 @@ def read_batch(data: Any, needed: Schema) -> tuple[dict[str, Column], int]:
     return columns, next(iter(names), 0)
 
 
-def read_column(name: str, values: Any, kind: ColumnType) -> Column:
+def read_column(
+    name: str, values: Any, kind: ColumnType, *, nan_is_missing: bool = False
+) -> Column:
     """The values as a job would have read them."""
     found = ""
     try:
-        column = _to_column(values, kind)
+        column = _to_column(values, kind, nan_is_missing)
         found = f", and this is {column.type}"
-        return conform(_unflatten(column, kind), kind)
+        column = _unflatten(column, kind)
+        if nan_is_missing and column.dtype in FLOATS:
+            column = _without_nans(conform(column, ColumnType(column.dtype)))
+        return conform(column, kind)
     except (ValueError, TypeError, OverflowError, DataError, pa.ArrowException) as error:
         raise DataError(f"{name!r} must be {kind} in each row{found}: {error}") from None
 
 
-def _to_column(values: Any, kind: ColumnType) -> Column:
+def _without_nans(scalars: Column) -> Column:
+    if not (nans := np.isnan(scalars.values)).any():
+        return scalars
+    return Column(scalars.dtype, np.where(nans, 0, scalars.values), all_of(scalars.valid, ~nans))
+
+
+def _to_column(values: Any, kind: ColumnType, nan_is_missing: bool) -> Column:
     if _is_pandas(values, "Series"):
         nested = values.dtype == object and kind.shape
         values = values.where(values.notna(), None).tolist() if nested else pa.array(values)
@@ -72,6 +90,8 @@ def _to_column(values: Any, kind: ColumnType) -> Column:
         if array.dtype != object:
             return Column.from_numpy(array)
         values = array.tolist()
+    if nan_is_missing:  # Before a type is inferred, since the other rows may hold text.
+        values = [None if isinstance(row, float) and math.isnan(row) else row for row in values]
     if all(row is None for row in values):
         return Column.missing(kind, len(values))
     if kind.shape:

@@ -6,7 +6,8 @@ import tensorflow as tf
 
 from shardmill.core.schema import FLOATS, ColumnType, Schema
 from shardmill.serving.raw_tensors import decode_numbers
-from shardmill.serving.tensors import Tensors, dtype_of
+from shardmill.serving.tensor_columns import dtype_of
+from shardmill.serving.tensors import Tensors
 
 
 def stored_dtype(kind: ColumnType) -> tf.DType:

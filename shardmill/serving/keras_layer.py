@@ -6,18 +6,24 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import keras
-import tensorflow as tf
-
+from shardmill.core.extras import from_extra
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.serving.arrays import by_name
+from shardmill.serving.names import keras_names
 from shardmill.serving.served import Served
 from shardmill.serving.tensors import Tensors, TensorTransform
+
+with from_extra("tensorflow"):
+    import keras
+    import tensorflow as tf
 
 
 @keras.saving.register_keras_serializable("shardmill")
 class TransformLayer(keras.layers.Layer):
-    """`Transform.keras_layer` makes one. Import this class before loading a model that has one."""
+    """A layer from a dict of raw tensors to a dict of features.
+
+    `Transform.keras_layer` makes one. Import this class before loading a model that has one.
+    """
 
     def __init__(self, transform: TensorTransform, *, name: str | None = None) -> None:
         # Keras would round float64 inputs to the model's dtype, which the job did not.
@@ -66,12 +72,10 @@ class TransformLayer(keras.layers.Layer):
 
 
 def keras_inputs(transform: TensorTransform, *, dense: bool) -> dict[str, keras.KerasTensor]:
-    inputs = {}
-    for name, spec in transform.specs(dense=dense).items():
+    inputs, names = {}, keras_names(transform.inputs)
+    for column, spec in transform.specs(dense=dense).items():
         form = _describe(spec)
-        inputs[name] = keras.Input(
-            batch_shape=form.pop("shape"), name=name.replace("/", "_"), **form
-        )
+        inputs[column] = keras.Input(batch_shape=form.pop("shape"), name=names[column], **form)
     return inputs
 
 

@@ -5,16 +5,21 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from shardmill.core import locations
 from shardmill.core.errors import SpecError
+from shardmill.core.extras import from_extra
 from shardmill.io.storage import files
-from shardmill.serving.examples import parse, stored_dtype
-from shardmill.serving.tensors import Tensors, TensorTransform, dtype_of
-from shardmill.serving.tft_schema import schema_text
+from shardmill.serving.names import output_names
 
-_GRAPH, _TFT_COPY, _SPLITS = "saved_model.pb", "transform_fn", "_row_splits"
+with from_extra("tensorflow"):
+    import tensorflow as tf
+
+    from shardmill.serving.examples import parse, stored_dtype
+    from shardmill.serving.tensor_columns import dtype_of
+    from shardmill.serving.tensors import Tensors, TensorTransform
+    from shardmill.serving.tft_schema import schema_text
+
+_GRAPH, _TFT_COPY = "saved_model.pb", "transform_fn"
 
 
 def export(transform: TensorTransform, folder: str) -> None:
@@ -43,11 +48,15 @@ def _module(transform: TensorTransform) -> tuple[tf.Module, dict[str, Any]]:
         return transform(inputs)
 
     def examples(examples: tf.Tensor) -> Tensors:
-        return transform(parse(examples, transform.inputs, _ragged(specs), served.packed_inputs))
+        ragged, packed = served.ragged_inputs, served.packed_inputs
+        return transform(parse(examples, transform.inputs, ragged, packed))
 
     def flat_raw(*tensors: tf.Tensor) -> Tensors:
         parts = tf.nest.pack_sequence_as(list(specs.values()), tensors, expand_composites=True)
-        return _flat(transform(dict(zip(specs, parts, strict=True))))
+        return _flat_outputs(transform(dict(zip(specs, parts, strict=True))))
+
+    def flat_examples(examples: tf.Tensor) -> Tensors:
+        return _flat_outputs(module.transform_examples(examples))
 
     def traced(function: Any, *signature: Any) -> Any:
         return tf.function(function, input_signature=signature, autograph=False)
@@ -59,32 +68,32 @@ def _module(transform: TensorTransform) -> tuple[tf.Module, dict[str, Any]]:
     module.__call__ = tf.function(raw, autograph=False)
     for form in (specs, transform.specs(dense=True)):
         module.__call__.get_concrete_function(form)
-    named = [tf.TensorSpec(part.shape, part.dtype, name) for name, part in _flat(specs).items()]
+    parts = _flat(specs, served.signature)
+    named = [tf.TensorSpec(part.shape, part.dtype, name) for name, part in parts.items()]
     return module, {
         "serving_default": traced(flat_raw, *named),
-        "examples": traced(lambda examples: _flat(module.transform_examples(examples)), serialized),
+        "examples": traced(flat_examples, serialized),
     }
 
 
-def _flat(tensors: dict[str, Any]) -> dict[str, Any]:
+def _flat(tensors: Tensors, names: dict[str, list[str]]) -> Tensors:
     """Servers pass only dense tensors, so a ragged one is its values and its row splits."""
-    flat = {}
-    for name, tensor in tensors.items():
-        flat[name], *splits = tf.nest.flatten(tensor, expand_composites=True)
-        if splits and name + _SPLITS in tensors:
-            raise SpecError(f"the row splits of {name!r} need the name {name + _SPLITS!r}")
-        if splits:
-            flat[name + _SPLITS] = splits[0]
+    flat: Tensors = {}
+    for column, tensor in tensors.items():
+        flat |= zip(names[column], tf.nest.flatten(tensor, expand_composites=True), strict=True)
     return flat
 
 
-def _ragged(tensors: dict[str, Any]) -> set[str]:
-    kinds = tf.RaggedTensor | tf.RaggedTensorSpec
-    return {name for name, tensor in tensors.items() if isinstance(tensor, kinds)}
+def _flat_outputs(features: Tensors) -> Tensors:
+    return _flat(features, output_names(features, _ragged(features)))
+
+
+def _ragged(tensors: Tensors) -> set[str]:
+    return {name for name, tensor in tensors.items() if isinstance(tensor, tf.RaggedTensor)}
 
 
 def _schemas(transform: TensorTransform, module: tf.Module) -> dict[str, str]:
-    served, ragged_inputs = transform.served, _ragged(transform.specs())
+    served, ragged_inputs = transform.served, transform.served.ragged_inputs
     features = served.types(served.features(labels=True))
     outputs = module.transform_fn.get_concrete_function().structured_outputs
     ragged = _ragged(outputs) | {

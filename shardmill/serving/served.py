@@ -1,6 +1,6 @@
 """What serving knows of a job: its fit and, if it came from a dataset, how records are stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,18 @@ from shardmill.core.rows import RowError
 from shardmill.core.schema import IS_TRAIN, Schema
 from shardmill.io.dataset.fitted import Fitted, fitted_folder
 from shardmill.io.dataset.manifest import Manifest
+from shardmill.serving.names import input_names
 from shardmill.transforms.expressions.alignment import filled
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 
+_TAKE_MISSING = ("is_missing", "fill_missing")
+
 
 @dataclass(frozen=True, eq=False)
 class Served:
+    """A fit, with what its dataset adds. Every form of serving evaluates the graph through it."""
+
     fitted: Fitted
     complete: frozenset[str] = frozenset()  # Features that the job wrote in every row.
     packed_inputs: frozenset[str] = frozenset()  # In a tf.Example, they are little-endian bytes.
@@ -52,12 +57,34 @@ class Served:
         return {name: program.inputs[name] for name in program.columns(targets)}
 
     @cached_property
-    def optional(self) -> frozenset[str]:
-        """Inputs that the job saw missing, or that a feature is prepared to see missing."""
+    def ragged_inputs(self) -> frozenset[str]:
+        """Lists, and inputs that the job saw missing or a feature is prepared to see missing."""
+        features = self.features().values()
+        optional = self.fitted.optional | self._reaching(_TAKE_MISSING, features)
+        inputs = self.inputs(features)
+        return frozenset(name for name, kind in inputs.items() if kind.is_list or name in optional)
+
+    @cached_property
+    def signature(self) -> dict[str, list[str]]:
+        """For each input, its name in a signature and, if it is ragged, that of its row splits."""
+        return input_names(self.inputs(self.features().values()), self.ragged_inputs)
+
+    @cached_property
+    def missing_if_nan(self) -> frozenset[str]:
+        """Scalar inputs in which a NaN can only mean a missing value, as dense arrays have it."""
+        program, held_nan = self.fitted.program, self.fitted.nan_inputs
+        if held_nan is None:
+            return frozenset()
+        prepared = self._reaching(_TAKE_MISSING, program.features.values())
+        tested = self._reaching(["is_nan"], range(len(program.graph.nodes)))
+        scalars = {name for name, kind in program.inputs.items() if not kind.shape}
+        return (prepared & scalars) - tested - held_nan
+
+    def _reaching(self, operations: Collection[str], targets: Iterable[int]) -> frozenset[str]:
+        """The inputs behind the first argument of these operations, on the way to the targets."""
         graph = self.fitted.program.graph
-        nodes = (graph[position] for position in graph.reach(self.features().values()))
-        tested = [node.inputs[0] for node in nodes if node.op in ("is_missing", "fill_missing")]
-        return self.fitted.optional.union(graph.columns(tested))
+        nodes = (graph[position] for position in graph.reach(targets))
+        return frozenset(graph.columns(node.inputs[0] for node in nodes if node.op in operations))
 
     def evaluate(self, xp: Backend, targets: list[int], columns: Mapping[str, Column]) -> list[Any]:
         own = {IS_TRAIN: Column("bool", filled(xp, False, xp.rows))}

@@ -1,26 +1,37 @@
 """A fit as a TensorFlow function: tensors to columns, the graph, and columns to tensors."""
 
+import math
+from collections.abc import Collection
 from typing import Any
 
-import tensorflow as tf
-
 from shardmill.core.columns import Column
-from shardmill.core.errors import DataError, SpecError
-from shardmill.core.schema import ColumnType
+from shardmill.core.errors import SpecError
+from shardmill.core.extras import from_extra
+from shardmill.core.schema import FLOATS
 from shardmill.serving.arrays import by_name
 from shardmill.serving.served import Served
-from shardmill.serving.tensor_backend import TensorBackend
 from shardmill.transforms.expressions.alignment import with_item_shape
+
+with from_extra("tensorflow"):
+    import tensorflow as tf
+
+    from shardmill.serving.tensor_backend import TensorBackend
+    from shardmill.serving.tensor_columns import (
+        as_tensor,
+        count_rows,
+        dtype_of,
+        to_column,
+        to_tensor,
+    )
 
 Tensors = dict[str, Any]  # Dense or ragged.
 
 
-def dtype_of(kind: ColumnType) -> tf.DType:
-    return tf.as_dtype(kind.numpy)
-
-
 class TensorTransform:
-    """Traces once for each combination of dtypes and layouts, whatever the batch size."""
+    """Computes the features from tensors.
+
+    It traces once for each combination of dtypes and layouts, whatever the batch size.
+    """
 
     def __init__(self, served: Served) -> None:
         self.served = served
@@ -33,7 +44,7 @@ class TensorTransform:
             raise SpecError("there is nothing to serve: no feature but the labels needs an input")
         return {
             name: tf.RaggedTensorSpec([None, None, *kind.item_shape], dtype_of(kind), 1)
-            if kind.is_list or (name in self.served.optional and not dense)
+            if kind.is_list or (name in self.served.ragged_inputs and not dense)
             else tf.TensorSpec([None, *kind.item_shape], dtype_of(kind))
             for name, kind in self.inputs.items()
         }
@@ -42,9 +53,9 @@ class TensorTransform:
         features = self.served.features(labels)
         needed = self.served.inputs(features.values()) if labels else self.inputs
         given = by_name(tensors, needed)
-        inputs = [_to_tensor(name, given[name], kind) for name, kind in needed.items()]
+        inputs = [as_tensor(name, given[name], kind) for name, kind in needed.items()]
         if not inputs:  # Bare statistics need only the batch size.
-            inputs = [tf.zeros([_count_rows(next(iter(given.values())))])]
+            inputs = [tf.zeros([count_rows(next(iter(given.values())))])]
         outputs = self.function([_spec_of(tensor) for tensor in inputs], labels)(inputs)
         return dict(zip(features, outputs, strict=True))
 
@@ -63,43 +74,71 @@ class TensorTransform:
 
     def _features(self, tensors: list[Any], labels: bool) -> list[Any]:
         features = self.served.features(labels)
-        needed = self.served.inputs(features.values())
-        counts = [_count_rows(tensor) for tensor in tensors]
+        given = dict(zip(self.served.inputs(features.values()), tensors, strict=False))
+        counts = [count_rows(tensor) for tensor in tensors]
         xp = TensorBackend(counts[0])
         # Broadcasting would hide an input that has one row.
         xp.require(tf.reduce_all(tf.stack(counts) == xp.rows), "the inputs differ in batch size")
-        columns = {
-            name: _to_column(xp, name, tensor, kind)
-            for (name, kind), tensor in zip(needed.items(), tensors, strict=False)
+        results = self._evaluate(xp, features, given, self.served.missing_if_nan)
+        partial = {
+            name: features[name]
+            for name, column in results.items()
+            if column.offsets is None and column.valid is not None
         }
-        results = self.served.evaluate(xp, list(features.values()), columns)
-        outputs = []
-        for name, column in zip(features, results, strict=True):
-            if name in self.served.complete and column.offsets is None and column.valid is not None:
-                message = f"{name} is missing, which it never was in the dataset; use fill_missing"
-                xp.require(tf.reduce_all(column.valid), message)
-                column = Column(column.dtype, column.values)
-            outputs.append(_from_column(xp, column))
+        for name in [name for name in partial if name in self.served.complete]:
+            cause = f"{name} is missing, which it never was in the dataset; use fill_missing"
+            results[name] = _required(xp, results[name], cause)
+            del partial[name]
+        for name in self._missing_only_for_nans(partial, given):
+            results[name] = _kept_dense(xp, name, results[name])
+        outputs = [to_tensor(xp, column) for column in results.values()]
         with tf.control_dependencies(xp.checks):
             checked = tf.no_op()
         with tf.control_dependencies([checked]):
             return tf.nest.map_structure(tf.identity, outputs, expand_composites=True)
 
+    def _evaluate(
+        self,
+        xp: TensorBackend,
+        features: dict[str, int],
+        given: Tensors,
+        missing_if_nan: Collection[str],
+    ) -> dict[str, Column]:
+        columns = {
+            name: to_column(xp, name, given[name], kind, nan_is_missing=name in missing_if_nan)
+            for name, kind in self.served.inputs(features.values()).items()
+        }
+        results = self.served.evaluate(xp, list(features.values()), columns)
+        return dict(zip(features, results, strict=True))
 
-def _to_tensor(name: str, value: Any, kind: ColumnType) -> Any:
-    """A dense tensor, or one whose only ragged axis is the second."""
-    if isinstance(value, tf.SparseTensor):
-        value = tf.RaggedTensor.from_sparse(value)
-    if isinstance(value, tf.RaggedTensor):
-        items = value.values.to_tensor() if value.ragged_rank > 1 else value.values
-        if value.ragged_rank > 1 and None in value.shape[2:]:
-            raise DataError(f"{name!r} must be {kind} in each row, but it has two ragged axes")
-        items = tf.ensure_shape(items, [None, *value.shape[2:]])
-        offsets = tf.cast(value.row_splits, tf.int64)
-        return tf.RaggedTensor.from_row_splits(items, offsets, validate=False)
-    # Without the hint, Python's floats would pass through float32.
-    is_plain = isinstance(value, list | tuple)
-    return tf.convert_to_tensor(value, dtype_hint=dtype_of(kind) if is_plain else None)
+    def _missing_only_for_nans(self, features: dict[str, int], given: Tensors) -> list[str]:
+        """Those of the features that could not be missing if a NaN were a value like any other."""
+        names: list[str] = []
+
+        def trace(tensors: Tensors) -> None:
+            xp = TensorBackend(count_rows(next(iter(tensors.values()))))
+            results = self._evaluate(xp, features, tensors, ())
+            names.extend(name for name, column in results.items() if column.valid is None)
+
+        if self.served.missing_if_nan.intersection(self.served.inputs(features.values())):
+            specs = {name: _spec_of(tensor) for name, tensor in given.items()}
+            tf.function(trace, autograph=False).get_concrete_function(specs)
+        return names
+
+
+def _required(xp: TensorBackend, column: Column, cause: str) -> Column:
+    xp.require(tf.reduce_all(column.valid), cause)
+    return Column(column.dtype, column.values)
+
+
+def _kept_dense(xp: TensorBackend, name: str, column: Column) -> Column:
+    """A missing row as NaN, as it came in, so that dense inputs go on giving dense features."""
+    if column.dtype not in FLOATS:
+        advice = "use fill_missing, or give the input ragged"
+        return _required(xp, column, f"{name} is missing, since an input is NaN; {advice}")
+    valid = with_item_shape(xp, column.valid, (1,) * len(column.item_shape))
+    nan = tf.constant(math.nan, column.values.dtype)
+    return Column(column.dtype, tf.where(valid, column.values, nan))
 
 
 def _spec_of(tensor: Any) -> tf.TypeSpec:
@@ -107,70 +146,3 @@ def _spec_of(tensor: Any) -> tf.TypeSpec:
         return tf.RaggedTensorSpec([None, None, *tensor.shape[2:]], tensor.dtype, 1)
     shape = [None, *tensor.shape[1:]] if tensor.shape.rank else tensor.shape
     return tf.TensorSpec(shape, tensor.dtype)
-
-
-def _count_rows(tensor: Any) -> tf.Tensor:
-    if isinstance(tensor, tf.RaggedTensor):
-        return tensor.nrows()
-    if tf.is_tensor(tensor) and tensor.shape.rank == 0:
-        raise DataError(
-            "give a batch of rows, even if it has only one; batch a dataset, then map it"
-        )
-    return tf.shape(tensor, tf.int64)[0]
-
-
-def _to_column(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> Column:
-    xp.expression = f"the input {name}, which is {kind}"
-    found = f"{tensor.dtype.name} of shape {tensor.shape}"
-    refusal = DataError(f"{name!r} must be {kind} in each row, and this is {found}")
-    is_ragged = isinstance(tensor, tf.RaggedTensor)
-    values, offsets = (tensor.values, tensor.row_splits) if is_ragged else (tensor, None)
-    if (values.dtype == tf.string) != (kind.dtype == "bytes"):
-        raise refusal
-    values, shape = _conform(xp, values, dtype_of(kind)), values.shape[1:]
-    if not is_ragged and kind.is_list and shape.rank == len(kind.shape):
-        count, length = tf.unstack(tf.shape(values, tf.int64)[:2])
-        offsets, shape = tf.range(count + 1) * length, shape[1:]
-        values = tf.reshape(
-            values, tf.concat([[count * length], tf.shape(values, tf.int64)[2:]], 0)
-        )
-    elif not is_ragged and kind.is_list:
-        offsets = tf.range(xp.length(values) + 1)
-    if offsets is not None and not shape.rank and kind.item_shape:  # Flat, as in a tf.Example.
-        xp.fail_if(offsets % kind.width != 0, "a row has the wrong number of values")
-        with tf.control_dependencies(xp.checks[-1:]):
-            values, offsets = tf.reshape(values, [-1, *kind.item_shape]), offsets // kind.width
-    elif shape.is_compatible_with(kind.item_shape):
-        values = tf.ensure_shape(values, [None, *kind.item_shape])
-    elif shape.is_compatible_with([kind.width]):
-        values = with_item_shape(xp, values, kind.item_shape)
-    else:
-        raise refusal
-    if kind.is_list or offsets is None:
-        return Column(kind.dtype, values, None, offsets)
-    lengths = offsets[1:] - offsets[:-1]
-    xp.fail_if(lengths > 1, "a row has the wrong number of values")
-    padded = xp.concatenate(tf.zeros([1, *kind.item_shape], values.dtype), values)
-    return Column(kind.dtype, xp.take(padded, offsets[1:]), lengths > 0)
-
-
-def _conform(xp: TensorBackend, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """As in a job, a float may be rounded to a narrower one, and no other value may change."""
-    if values.dtype == dtype:
-        return values
-    converted = tf.cast(values, dtype)
-    if not (values.dtype.is_floating and dtype.is_floating):
-        changed = tf.cast(converted, values.dtype) != values
-        changed |= tf.cast(converted, tf.float64) != tf.cast(values, tf.float64)
-        xp.fail_if(changed, "a value does not fit")
-    return converted
-
-
-def _from_column(xp: TensorBackend, column: Column) -> Any:
-    values, offsets = column.values, column.offsets
-    if offsets is None and column.valid is None:
-        return values
-    if offsets is None:
-        values = xp.take(values, xp.nonzero(column.valid))
-        offsets = xp.offsets(xp.cast(column.valid, "int64"))
-    return tf.RaggedTensor.from_row_splits(values, offsets, validate=False)

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.core.errors import DataError, SpecError
+from shardmill.core.extras import from_extra
 from shardmill.io.storage import files
 from shardmill.training.elements import column, require_count
 from shardmill.training.steps.images import to_unit_range
@@ -128,9 +129,9 @@ def _capacity(grid: Grid) -> int:
 
 
 def _save(cells: list[_Cell], path: Path, grid: Grid) -> None:
-    # Imported here so that training does not wait for it.
-    from matplotlib.figure import Figure
-    from matplotlib.patches import Rectangle
+    with from_extra("tensorflow"):  # Imported here so that training does not wait for it.
+        from matplotlib.figure import Figure
+        from matplotlib.patches import Rectangle
 
     figure = Figure(figsize=(1.5 * grid[1], 1.7 * grid[0]))
     figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.15 / grid[0], wspace=0.05, hspace=0.2)

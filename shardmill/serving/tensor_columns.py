@@ -1,0 +1,117 @@
+"""Dense, ragged and sparse tensors as columns, and columns as tensors again."""
+
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError
+from shardmill.core.schema import ColumnType
+from shardmill.serving.tensor_backend import TensorBackend
+from shardmill.transforms.expressions.alignment import all_of, with_item_shape
+
+
+def dtype_of(kind: ColumnType) -> tf.DType:
+    return tf.as_dtype(kind.numpy)
+
+
+def as_tensor(name: str, value: Any, kind: ColumnType) -> Any:
+    """A dense tensor, or one whose only ragged axis is the second."""
+    if isinstance(value, tf.SparseTensor):
+        value = tf.RaggedTensor.from_sparse(value)
+    if isinstance(value, tf.RaggedTensor):
+        items = value.values.to_tensor() if value.ragged_rank > 1 else value.values
+        if value.ragged_rank > 1 and None in value.shape[2:]:
+            raise DataError(f"{name!r} must be {kind} in each row, but it has two ragged axes")
+        items = tf.ensure_shape(items, [None, *value.shape[2:]])
+        offsets = tf.cast(value.row_splits, tf.int64)
+        return tf.RaggedTensor.from_row_splits(items, offsets, validate=False)
+    if not isinstance(value, list | tuple):
+        return tf.convert_to_tensor(value)
+    # Without a hint that fits, Python's floats would pass through float32.
+    tensor = tf.convert_to_tensor(value, dtype_hint=dtype_of(kind))
+    return (
+        tensor if tensor.dtype == dtype_of(kind) else tf.convert_to_tensor(value, None, "float64")
+    )
+
+
+def count_rows(tensor: Any) -> tf.Tensor:
+    if isinstance(tensor, tf.RaggedTensor):
+        return tensor.nrows()
+    if tf.is_tensor(tensor) and tensor.shape.rank == 0:
+        raise DataError(
+            "give a batch of rows, even if it has only one; batch a dataset, then map it"
+        )
+    return tf.shape(tensor, tf.int64)[0]
+
+
+def to_column(
+    xp: TensorBackend, name: str, tensor: Any, kind: ColumnType, *, nan_is_missing: bool
+) -> Column:
+    """The values as a job would have read them."""
+    xp.expression = f"the input {name}, which is {kind}"
+    column = _in_rows(xp, name, tensor, kind)
+    values, valid = column.values, column.valid
+    if nan_is_missing and values.dtype.is_floating:
+        nans = tf.math.is_nan(values)
+        values, valid = tf.where(nans, tf.zeros_like(values), values), all_of(valid, ~nans)
+    return replace(column, values=_conform(xp, values, dtype_of(kind)), valid=valid)
+
+
+def _in_rows(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> Column:
+    """A column in the shape of `kind`, whose values still have the tensor's dtype."""
+    found = f"{tensor.dtype.name} of shape {tensor.shape}"
+    refusal = DataError(f"{name!r} must be {kind} in each row, and this is {found}")
+    is_ragged = isinstance(tensor, tf.RaggedTensor)
+    values, offsets = (tensor.values, tensor.row_splits) if is_ragged else (tensor, None)
+    if (values.dtype == tf.string) != (kind.dtype == "bytes"):
+        raise refusal
+    shape = values.shape[1:]
+    if not is_ragged and kind.is_list and shape.rank == len(kind.shape):
+        count, length = tf.unstack(tf.shape(values, tf.int64)[:2])
+        offsets, shape = tf.range(count + 1) * length, shape[1:]
+        values = tf.reshape(
+            values, tf.concat([[count * length], tf.shape(values, tf.int64)[2:]], 0)
+        )
+    elif not is_ragged and kind.is_list:
+        offsets = tf.range(xp.length(values) + 1)
+    if offsets is not None and not shape.rank and kind.item_shape:  # Flat, as in a tf.Example.
+        xp.fail_if(offsets % kind.width != 0, "a row has the wrong number of values")
+        with tf.control_dependencies(xp.checks[-1:]):
+            values, offsets = tf.reshape(values, [-1, *kind.item_shape]), offsets // kind.width
+    elif shape.is_compatible_with(kind.item_shape):
+        values = tf.ensure_shape(values, [None, *kind.item_shape])
+    elif shape.is_compatible_with([kind.width]):
+        values = with_item_shape(xp, values, kind.item_shape)
+    else:
+        raise refusal
+    if kind.is_list or offsets is None:
+        return Column(kind.dtype, values, None, offsets)
+    lengths = offsets[1:] - offsets[:-1]
+    xp.fail_if(lengths > 1, "a row has the wrong number of values")
+    padded = xp.concatenate(tf.zeros([1, *kind.item_shape], values.dtype), values)
+    return Column(kind.dtype, xp.take(padded, offsets[1:]), lengths > 0)
+
+
+def _conform(xp: TensorBackend, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """As in a job, a float may be rounded to a narrower one, and no other value may change."""
+    if values.dtype == dtype:
+        return values
+    converted = tf.cast(values, dtype)
+    if not (values.dtype.is_floating and dtype.is_floating):
+        changed = tf.cast(converted, values.dtype) != values
+        changed |= tf.cast(converted, tf.float64) != tf.cast(values, tf.float64)
+        xp.fail_if(changed, "a value does not fit")
+    return converted
+
+
+def to_tensor(xp: TensorBackend, column: Column) -> Any:
+    """Dense, or ragged if the column is a list or can be missing."""
+    values, offsets = column.values, column.offsets
+    if offsets is None and column.valid is None:
+        return values
+    if offsets is None:
+        values = xp.take(values, xp.nonzero(column.valid))
+        offsets = xp.offsets(xp.cast(column.valid, "int64"))
+    return tf.RaggedTensor.from_row_splits(values, offsets, validate=False)
