@@ -8,18 +8,26 @@ import tensorflow as tf
 
 from shardmill.core.columns import Column, Texts
 from shardmill.serving.tensor_index import TensorIndex
+from shardmill.serving.tensor_text import TensorText
 from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.table import Table
 
 _MATH = {
-    "abs": tf.abs, "floor": tf.floor, "isnan": tf.math.is_nan, "log1p": tf.math.log1p,
-    "maximum": tf.maximum, "minimum": tf.minimum, "power": tf.pow, "sqrt": tf.sqrt,
-    "floor_divide": tf.math.floordiv, "mod": tf.math.floormod,
+    "abs": tf.abs, "ceil": tf.math.ceil, "cos": tf.cos, "exp": tf.exp, "floor": tf.floor,
+    "floor_divide": tf.math.floordiv, "isfinite": tf.math.is_finite, "isnan": tf.math.is_nan,
+    "log": tf.math.log, "log1p": tf.math.log1p, "maximum": tf.maximum, "minimum": tf.minimum,
+    "mod": tf.math.floormod, "power": tf.pow, "rint": tf.math.rint, "sin": tf.sin, "sqrt": tf.sqrt,
 }  # fmt: skip
+# The ops on segments start from the largest finite number, and so would lose an infinity.
+_FOLDS = {
+    "add": tf.tensor_scatter_nd_add,
+    "maximum": tf.tensor_scatter_nd_max,
+    "minimum": tf.tensor_scatter_nd_min,
+}
 _SMALL = 1024
 
 
-class TensorBackend(Backend):
+class TensorBackend(TensorText, Backend):
     def __init__(self, rows: Array) -> None:
         super().__init__(rows)
         self.checks: list[tf.Operation] = []  # Outputs must depend on them, or they may be pruned.
@@ -58,8 +66,11 @@ class TensorBackend(Backend):
     def take(self, values: Array, positions: Array) -> Array:
         return tf.gather(values, positions)
 
-    def concatenate(self, first: Array, second: Array) -> Array:
-        return tf.concat([first, second], 0)
+    def concatenate(self, *parts: Array, axis: int = 0) -> Array:
+        return tf.concat(list(parts), axis)
+
+    def arange(self, count: Array) -> Array:
+        return tf.range(count, dtype=tf.int64)
 
     def nonzero(self, flags: Array) -> Array:
         return tf.where(flags)[:, 0]
@@ -77,47 +88,17 @@ class TensorBackend(Backend):
         rank = flags.shape.rank
         return tf.reduce_any(flags, list(range(1, rank))) if rank > 1 else flags
 
+    def fold(self, name: str, totals: Array, places: Array, values: Array) -> Array:
+        return _FOLDS[name](totals, places[:, None], values)
+
+    def rank(self, bounds: Any, values: Array) -> Array:
+        ranks = tf.searchsorted(self.constant(bounds), tf.reshape(values, [-1]), "right", tf.int64)
+        return tf.ensure_shape(tf.reshape(ranks, tf.shape(values)), values.shape)
+
     def find(self, table: Table, keys: list[Column]) -> Array:
         if table not in self._indexes:
             self._indexes[table] = TensorIndex(self, table.keys)
         return self._indexes[table].find([key.values for key in keys])
-
-    def same_text(self, left: Array, right: Array) -> Array:
-        return tf.equal(left, right)
-
-    def compare_text(self, left: Array, right: Array) -> Array:
-        # TensorFlow cannot order strings, so compare their zero-padded bytes, then their lengths.
-        lengths = [tf.strings.length(texts) for texts in (left, right)]
-        width = tf.reduce_max([1, *map(tf.reduce_max, lengths)])
-        a, b = (
-            tf.cast(tf.io.decode_raw(texts, tf.uint8, fixed_length=width), tf.int32)
-            for texts in (left, right)
-        )
-        first_above, first_below = (
-            tf.reduce_min(tf.where(differs, tf.range(width), width), -1)
-            for differs in (a > b, a < b)
-        )
-        order = tf.where(
-            first_above == first_below, lengths[0] - lengths[1], first_below - first_above
-        )
-        shape = tf.broadcast_static_shape(left.shape, right.shape)
-        return tf.ensure_shape(tf.cast(tf.sign(order), tf.int64), shape)
-
-    def text_length(self, texts: Array) -> Array:
-        return tf.cast(tf.strings.length(texts), tf.int64)
-
-    def to_text(self, integers: Array) -> Array:
-        return tf.strings.as_string(integers)
-
-    def join(self, texts: list[Array], separator: bytes) -> Array:
-        return tf.strings.join(texts, separator)
-
-    def tokens(self, texts: Array) -> tuple[Array, Array]:
-        words = tf.strings.split(texts)
-        return words.values, words.row_splits
-
-    def hash_bucket(self, texts: Array, buckets: int) -> Array:
-        return tf.strings.to_hash_bucket_fast(texts, buckets)
 
     def fail_if(self, rows: Array, cause: str) -> None:
         self.require(~tf.reduce_any(rows), f"{cause}, in {self.expression}")

@@ -45,6 +45,7 @@ _GROUPS = [
     "l, per=[k, ks]", "t, elementwise=True", "t, axis=1, per=k", "points, axis=1, per=word",
     "image[:, 0], per=pair", "y, per=word, unseen=-3",
 ]  # fmt: skip
+_ROWS = ["l", "ids", "t", "image, axis=0", "t, axis=-1", "points, axis=0", "points, axis=1"]
 _STATISTICS = ["count", "sum", "min", "max", "mean", "var", "std", "median"]
 _PLAIN = """
     x // y; x % y; x ** y; x / y; x * y - half; y / 49 * 49 == y; y * 0; -x; 1 // y; y // 0.1
@@ -72,12 +73,19 @@ _PLAIN = """
     min_max(x, per=k, unseen="global"); quantiles(y, 4); quantiles(l, [0.1, 0.9], per=ks)
     quantiles(t, 3, elementwise=True, per=k); bucketize(y, boundaries=[0, 0.7, 3])
     mean((y - mean(y)) ** 2) + x; z_score(z_score(y, per=word), per=vocabulary(k))
+    l[-1]; ks[1]; points[-2]; points[0, 1]; l[-2:]; ks[::-1]; ids[1:-1]; points[::2, 1]
+    stack(x, y, i); stack(k, word); stack(id, id); stack(half); stack(flag, x > 0); stack(at, at)
+    pad(l, 2); pad(ks, 4, side="start"); pad(ids, 2, i); pad(points, 3, [1, 2]); pad(image, 1)
+    pad(stack(id, id), 3); pad(l > 0, 2, False); concat(l, x, ids); concat("<s>", ks, pair)
+    concat(t, image); concat(points, [1, 2]); concat(pair, word); concat(ks); row_sum(l > 0)
+    row_max(l > 0); row_min(stack(id, id)); row_max(stack(at, at)); row_min(stack(half, half))
 """
 EXPRESSIONS = [
     *COLUMNS,
     *(text.strip() for line in _PLAIN.strip().splitlines() for text in line.split(";")),
     *(f"{_STATISTICS[place % 8]}({group})" for place, group in enumerate(_GROUPS)),
     *(f"{name}({group})" for name in ("z_score", "min_max") for group in _GROUPS),
+    *(f"row_{name}({rows})" for name in ("sum", "mean", "std", "min", "max") for rows in _ROWS),
     *(f"robust_scale({group})" for group in _GROUPS[::3]),
     *(f"bucketize({group}, num_buckets=5)" for group in _GROUPS[1::2]),
 ]

@@ -117,6 +117,32 @@ def with_item_shape(xp: Backend, values: Array, item_shape: tuple[int, ...]) -> 
     return xp.reshape(values, (xp.length(values), *item_shape))
 
 
+def only_where(xp: Backend, present: Array, column: Column) -> Column:
+    """The column, missing also in the rows that are not `present`, where None means all."""
+    if present is None:
+        return column
+    aligned = align(xp, column, Column("bool", present, present))
+    return aligned.column(column.dtype, aligned.values[0])
+
+
+def item_places(xp: Backend, offsets: Array) -> tuple[Array, Array]:
+    """The row of each item of a list column, and its place in that row."""
+    rows = xp.item_rows(offsets)
+    return rows, xp.arange(xp.length(rows)) - xp.take(offsets, rows)
+
+
+def as_list(xp: Backend, column: Column) -> Column:
+    """A list as it is, or a tensor as the list of the items along its first axis."""
+    if column.offsets is not None:
+        return column
+    if not column.item_shape:
+        raise SpecError(f"a list or tensor is needed here, but this is a single {column.dtype}")
+    count, *item_shape = column.item_shape
+    items = xp.reshape(column.values, (xp.rows * count, *item_shape))
+    offsets = xp.arange(xp.rows + 1) * count
+    return only_where(xp, column.valid, Column(column.dtype, items, None, offsets))
+
+
 def as_float(xp: Backend, column: Column) -> Column:
     if column.dtype == "bytes":
         raise SpecError("a number is needed here, but this is text")
@@ -138,11 +164,12 @@ def as_text(xp: Backend, column: Column) -> Column:
         return column
     if column.dtype in FLOATS:
         raise SpecError('text or an integer is needed here; use cast(x, "int64") or bucketize(x)')
-    return replace(column, dtype="bytes", values=xp.to_text(as_integer(xp, column).values))
+    integers = column if column.dtype == "uint64" else as_integer(xp, column)
+    return replace(column, dtype="bytes", values=xp.to_text(integers.values))
 
 
 def as_key(xp: Backend, column: Column) -> Column:
-    """One of three dtypes, so that a key's width does not matter."""
+    """The column as bytes, float64 or the bits of int64, so that a key's width does not matter."""
     if column.dtype in FLOATS:
         return as_float(xp, column)
     if column.dtype == "bytes":
@@ -160,7 +187,12 @@ def common(xp: Backend, *columns: Column) -> list[Column]:
     return numbers(xp, *columns)
 
 
+def alike(xp: Backend, *columns: Column) -> list[Column]:
+    """The columns in one dtype: their own if they share it, and else the `common` one."""
+    return list(columns) if len({column.dtype for column in columns}) == 1 else common(xp, *columns)
+
+
 def numbers(xp: Backend, *columns: Column) -> list[Column]:
-    """int64 if all are integers, else float64."""
+    """The columns as int64 if all are integers, and else as float64."""
     exact = all(column.dtype not in (*FLOATS, "bytes") for column in columns)
     return [(as_integer if exact else as_float)(xp, column) for column in columns]

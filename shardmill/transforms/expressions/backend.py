@@ -11,9 +11,64 @@ from shardmill.transforms.expressions.table import Table
 # NumPy arrays (`Texts` for bytes) or tensors. Both have Python's operators, slicing and `.shape`.
 Array = Any
 
+# Matches a whole string of valid UTF-8. RE2's dot would also take surrogates and overlong forms.
+UTF8 = r"\A[\x{0}-\x{D7FF}\x{E000}-\x{10FFFF}]*\z"
 
-class Backend(ABC):
-    """Made for one batch. Integers are int64 unless a method says otherwise."""
+
+class TextBackend(ABC):
+    """The functions on arrays of byte strings. Patterns are RE2's, and read them as UTF-8."""
+
+    @abstractmethod
+    def same_text(self, left: Array, right: Array) -> Array:
+        """`left == right`. Broadcasts."""
+
+    @abstractmethod
+    def compare_text(self, left: Array, right: Array) -> Array:
+        """-1, 0 or 1, by byte order. Broadcasts."""
+
+    @abstractmethod
+    def text_length(self, texts: Array) -> Array:
+        """Each string's size in bytes."""
+
+    @abstractmethod
+    def to_text(self, integers: Array) -> Array:
+        """The decimal digits of int64 or uint64 values."""
+
+    @abstractmethod
+    def join(self, texts: list[Array], separator: bytes) -> Array:
+        """Join arrays of one shape, element by element."""
+
+    @abstractmethod
+    def tokens(self, texts: Array) -> tuple[Array, Array]:
+        """A vector of strings cut at ASCII white space: the tokens and their offsets."""
+
+    @abstractmethod
+    def tokens_between(self, texts: Array, separator: bytes) -> tuple[Array, Array]:
+        """The same, cut at each separator. Empty tokens are kept."""
+
+    @abstractmethod
+    def lower(self, texts: Array) -> Array:
+        """Each character's own lower case. In a string that is not `UTF8`, only that of A to Z."""
+
+    @abstractmethod
+    def strip(self, texts: Array) -> Array:
+        """Without ASCII white space at either end."""
+
+    @abstractmethod
+    def matches(self, texts: Array, pattern: str) -> Array:
+        """Whether the pattern is found anywhere."""
+
+    @abstractmethod
+    def replace(self, texts: Array, pattern: str, rewrite: str) -> Array:
+        """RE2's `GlobalReplace`."""
+
+    @abstractmethod
+    def hash_bucket(self, texts: Array, buckets: int) -> Array:
+        """Fingerprint64 modulo `buckets`."""
+
+
+class Backend(TextBackend):
+    """An array library, made for one batch. Integers are int64 unless a method says otherwise."""
 
     def __init__(self, rows: Array) -> None:
         self.rows = rows
@@ -28,15 +83,15 @@ class Backend(ABC):
 
     @abstractmethod
     def math(self, name: str, *values: Array) -> Array:
-        """NumPy's abs, floor, floor_divide, isnan, log1p, maximum, minimum, mod, power or sqrt."""
+        """NumPy's element-wise function of that name, which `TensorBackend` must list."""
 
     def rescale(self, values: Array, centre: Array, factor: Array) -> Array:
-        """A new float64 array. Broadcasts."""
+        """`(values - centre) * factor`, as a new float64 array. Broadcasts."""
         return (values - centre) * factor
 
     @abstractmethod
     def where(self, condition: Array, if_true: Array, if_false: Array) -> Array:
-        """Broadcasts. Both choices are arrays of one dtype, which may be bytes."""
+        """Choose from two arrays of one dtype, which may be bytes. Broadcasts."""
 
     @abstractmethod
     def length(self, values: Array) -> Array:
@@ -53,7 +108,10 @@ class Backend(ABC):
         """`values[positions]`, for positions of any shape."""
 
     @abstractmethod
-    def concatenate(self, first: Array, second: Array) -> Array: ...
+    def concatenate(self, *parts: Array, axis: int = 0) -> Array: ...
+
+    @abstractmethod
+    def arange(self, count: Array) -> Array: ...
 
     @abstractmethod
     def nonzero(self, flags: Array) -> Array:
@@ -72,40 +130,23 @@ class Backend(ABC):
         """Reduce all axes but the first."""
 
     @abstractmethod
+    def fold(self, name: str, totals: Array, places: Array, values: Array) -> Array:
+        """A copy of `totals`, with each of the values combined into its place, in their order.
+
+        All are vectors, and `name` is add, minimum or maximum.
+        """
+
+    @abstractmethod
+    def rank(self, bounds: Any, values: Array) -> Array:
+        """For each value, how many of the bounds, a rising NumPy vector, are at or below it."""
+
+    @abstractmethod
     def find(self, table: Table, keys: list[Column]) -> Array:
         """The row of `table`, or -1, for each element of `keys`, which have one shape."""
-
-    @abstractmethod
-    def same_text(self, left: Array, right: Array) -> Array:
-        """Broadcasts."""
-
-    @abstractmethod
-    def compare_text(self, left: Array, right: Array) -> Array:
-        """-1, 0 or 1, by byte order. Broadcasts."""
-
-    @abstractmethod
-    def text_length(self, texts: Array) -> Array:
-        """In bytes."""
-
-    @abstractmethod
-    def to_text(self, integers: Array) -> Array:
-        """In decimal."""
-
-    @abstractmethod
-    def join(self, texts: list[Array], separator: bytes) -> Array:
-        """Element by element, for arrays of one shape."""
-
-    @abstractmethod
-    def tokens(self, texts: Array) -> tuple[Array, Array]:
-        """A vector of strings cut at ASCII white space: the tokens and their offsets."""
-
-    @abstractmethod
-    def hash_bucket(self, texts: Array, buckets: int) -> Array:
-        """Fingerprint64 modulo `buckets`."""
 
     @abstractmethod
     def fail_if(self, rows: Array, cause: str) -> None:
         """Stop if any of the flags, one a row, is set."""
 
-    def note_unseen(self, rows: Array) -> None:  # noqa: B027
+    def note_unseen(self, rows: Array) -> None:
         """Record which rows met a key that the fit did not."""

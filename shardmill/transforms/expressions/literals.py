@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.core.columns import Column, Texts
 from shardmill.core.errors import SpecError
-from shardmill.core.schema import FLOATS
+from shardmill.core.schema import FLOATS, INTEGERS
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
 from shardmill.transforms.expressions.registry import operation
@@ -56,6 +56,16 @@ def rounded(literal: Any, other: Expression) -> Any:
         return literal
     with np.errstate(over="ignore"):
         return other.type.numpy.type(literal).item()
+
+
+def in_dtype_of(build: Builder, operand: Expression, other: Expression) -> Expression:
+    """`operand` in the dtype of `other`, if it is an integer constant which that dtype holds."""
+    value = operand.node.options["value"] if operand.node.op == "constant" else None
+    dtype = other.type.dtype
+    if type(value) is not int or dtype not in INTEGERS[1:] or dtype == operand.type.dtype:
+        return operand
+    holds = np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    return build.op("cast", operand, dtype=dtype) if holds else operand
 
 
 def like(build: Builder, operand: Expression, other: Expression) -> Expression:

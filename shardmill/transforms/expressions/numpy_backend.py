@@ -1,21 +1,19 @@
 """The backend of jobs and of `Transform.apply`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.core.columns import Column, Texts, offsets_of, take_rows
 from shardmill.core.kernels.compiler import FloatRows, Floats, OutFloatRows, kernel
-from shardmill.core.kernels.fingerprint import fingerprint
 from shardmill.core.rows import RowError
+from shardmill.transforms.expressions.arrow_text import ArrowText
 from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.canonical import tag_keys
 from shardmill.transforms.expressions.table import Table
-
-_IS_SPACE = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 
 
 @kernel
@@ -26,7 +24,7 @@ def _rescale(rows: FloatRows, centres: Floats, factors: Floats, scaled: OutFloat
             target[place] = (values[place] - centres[place]) * factors[place]
 
 
-class NumpyBackend(Backend):
+class NumpyBackend(ArrowText, Backend):
     def __init__(self, rows: int) -> None:
         super().__init__(rows)
         self.unseen: dict[str, Array] = {}  # Flags by expression.
@@ -69,11 +67,15 @@ class NumpyBackend(Backend):
     def take(self, values: Array, positions: Array) -> Array:
         return take_rows(values, positions)
 
-    def concatenate(self, first: Array, second: Array) -> Array:
-        if not isinstance(first, Texts):
-            return np.concatenate([first, second])
-        codes = np.concatenate([first.codes, second.codes + len(first.pool)])
-        return Texts(pa.concat_arrays([first.pool, second.pool]), codes)
+    def concatenate(self, *parts: Array, axis: int = 0) -> Array:
+        if not isinstance(parts[0], Texts):
+            return np.concatenate(parts, axis)
+        starts = accumulate((len(part.pool) for part in parts), initial=0)
+        codes = [part.codes + start for part, start in zip(parts, starts, strict=False)]
+        return Texts(pa.concat_arrays([part.pool for part in parts]), np.concatenate(codes, axis))
+
+    def arange(self, count: Array) -> Array:
+        return np.arange(count)
 
     def nonzero(self, flags: Array) -> Array:
         return np.flatnonzero(flags)
@@ -87,48 +89,17 @@ class NumpyBackend(Backend):
     def any(self, flags: Array) -> Array:
         return flags.any(axis=tuple(range(1, flags.ndim))) if flags.ndim > 1 else flags
 
+    def fold(self, name: str, totals: Array, places: Array, values: Array) -> Array:
+        totals = totals.copy()
+        getattr(np, name).at(totals, places, values)
+        return totals
+
+    def rank(self, bounds: Any, values: Array) -> Array:
+        return np.searchsorted(bounds, values, side="right")
+
     def find(self, table: Table, keys: list[Column]) -> Array:
         flat = [Column(key.dtype, key.values.reshape(-1)) for key in keys]
         return table.index.find(tag_keys(flat)).reshape(keys[0].values.shape)
-
-    def same_text(self, left: Array, right: Array) -> Array:
-        return self._test_text(pc.equal, left, right)
-
-    def compare_text(self, left: Array, right: Array) -> Array:
-        above, below = (self._test_text(test, left, right) for test in (pc.greater, pc.less))
-        return above.astype(np.int64) - below
-
-    def _test_text(self, test: Callable[..., pa.Array], left: Texts, right: Texts) -> Array:
-        shape = np.broadcast_shapes(left.shape, right.shape)
-        a = self.broadcast(left, shape).flat()
-        b = right.pool[0] if len(right.pool) == 1 else self.broadcast(right, shape).flat()
-        return Column.from_arrow(test(a, b)).values.reshape(shape)
-
-    def text_length(self, texts: Array) -> Array:
-        return np.diff(texts.buffers()[0]).reshape(texts.shape)
-
-    def to_text(self, integers: Array) -> Array:
-        decimals = Column("int64", integers.reshape(-1)).to_arrow().cast(pa.large_string())
-        return Texts.of(decimals.view(pa.large_binary())).reshape(integers.shape)
-
-    def join(self, texts: list[Array], separator: bytes) -> Array:
-        glue = Texts.from_list([separator]).pool[0]
-        joined = pc.binary_join_element_wise(*(part.flat() for part in texts), glue)
-        return Texts.of(joined).reshape(texts[0].shape)
-
-    def tokens(self, texts: Array) -> tuple[Array, Array]:
-        offsets, data = texts.buffers()
-        in_token = ~_IS_SPACE[data[offsets[0] : offsets[-1]]]
-        after_gap = np.concatenate([[True], ~in_token])
-        after_gap[offsets - offsets[0]] = True
-        opens = in_token & after_gap[:-1]
-        text = data[offsets[0] : offsets[-1]][in_token]
-        tokens = Texts.from_buffers(np.append(np.flatnonzero(opens[in_token]), len(text)), text)
-        return tokens, np.searchsorted(np.flatnonzero(opens), offsets - offsets[0])
-
-    def hash_bucket(self, texts: Array, buckets: int) -> Array:
-        prints = fingerprint(*texts.buffers())
-        return (prints % np.uint64(buckets)).astype(np.int64).reshape(texts.shape)
 
     def fail_if(self, rows: Array, cause: str) -> None:
         if rows.any():

@@ -8,14 +8,17 @@ from pydantic import Field
 
 from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType
 from shardmill.spec.section import OneOrMore
 from shardmill.transforms.expressions.alignment import (
     as_integer,
     filled,
+    item_places,
     list_lengths,
+    scalar,
     with_item_shape,
 )
-from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
 from shardmill.transforms.expressions.registry import function, operation, recipe
 from shardmill.transforms.expressions.table import Table
@@ -25,7 +28,7 @@ MAX_ONE_HOT = 10_000
 
 @function
 def reshape(xp: Backend, x: Column, shape: OneOrMore[int]) -> Column:
-    """A list takes [-1, ...], and is regrouped into items of that shape."""
+    """Each row in another shape. A list takes [-1, ...], and is regrouped into such items."""
     try:
         if x.offsets is None:
             item_shape = np.empty(x.item_shape, bool).reshape(shape).shape
@@ -43,25 +46,62 @@ def reshape(xp: Backend, x: Column, shape: OneOrMore[int]) -> Column:
 
 @operation
 def index(xp: Backend, x: Column, *, parts: list[Any]) -> Column:
-    """`x[2]`, `x[:, 0]`, `x[:128]`. A list can be cut to its first items."""
+    """`x[2]`, `x[:, 0]`, `x[-50:]`. A part is a position, or a slice's three bounds."""
     picks = [slice(*part) if isinstance(part, list) else part for part in parts]
     if x.offsets is not None:
         head = picks.pop(0)
-        stop = head.stop if isinstance(head, slice) and head == slice(head.stop) else -1
-        if stop is not None and not (isinstance(stop, int) and stop >= 0):
-            raise SpecError("a list can only be cut to its first items, as in x[:128]")
-        if stop is not None:
-            rows = xp.item_rows(x.offsets)
-            places = xp.offsets(filled(xp, 1, xp.length(rows)))[:-1] - xp.take(x.offsets, rows)
-            lengths = xp.math("minimum", list_lengths(x), filled(xp, stop, xp.rows))
-            kept = xp.take(x.values, xp.nonzero(places < stop))
-            x = replace(x, values=kept, offsets=xp.offsets(lengths))
+        x = _slice_list(xp, x, head) if isinstance(head, slice) else _list_item(xp, x, head)
     try:
         if not np.empty(x.item_shape, bool)[tuple(picks)].size:
             raise ValueError("that selects nothing")
     except (IndexError, TypeError, ValueError) as error:
         raise SpecError(f"{x.type} cannot be indexed like that: {error}") from None
     return replace(x, values=x.values[(slice(None), *picks)])
+
+
+def _list_item(xp: Backend, x: Column, position: int) -> Column:
+    """One item of each list, or missing if the list is too short."""
+    lengths = list_lengths(x)
+    places = _from_start(lengths, position)
+    present = (places >= 0) & (places < lengths)
+    found = xp.take(x.values, xp.take(x.offsets[:-1] + places, xp.nonzero(present)))
+    blank = xp.constant(Column.missing(ColumnType(x.dtype, x.item_shape), 1).values)
+    numbers = xp.offsets(xp.cast(present, "int64"))[1:]
+    return Column(x.dtype, xp.take(xp.concatenate(blank, found), numbers), present)
+
+
+def _slice_list(xp: Backend, x: Column, part: slice) -> Column:
+    """Python's slice of each list."""
+    given = [bound for bound in (part.start, part.stop, part.step) if bound is not None]
+    if part.step == 0 or not all(isinstance(bound, int) for bound in given):
+        raise SpecError("a slice takes integers, and its step cannot be zero")
+    if not given:
+        return x
+    lengths, step = list_lengths(x), _within_reach(part.step or 1)
+    low, high = (lengths * 0, lengths) if step > 0 else (lengths * 0 - 1, lengths - 1)
+
+    def place(bound: int | None, default: Array) -> Array:
+        if bound is None:
+            return default
+        return xp.math("minimum", xp.math("maximum", _from_start(lengths, bound), low), high)
+
+    start = place(part.start, low if step > 0 else high)
+    stop = place(part.stop, high if step > 0 else low)
+    counts = -xp.math("floor_divide", start - stop, scalar(xp, step))
+    offsets = xp.offsets(xp.math("maximum", counts, scalar(xp, 0)))
+    rows, places = item_places(xp, offsets)
+    positions = xp.take(x.offsets[:-1] + start, rows) + places * step
+    return replace(x, values=xp.take(x.values, positions), offsets=offsets)
+
+
+def _from_start(lengths: Array, position: int) -> Array:
+    """A position in each list, where a negative one counts from its end."""
+    return lengths * int(position < 0) + _within_reach(position)
+
+
+def _within_reach(position: int) -> int:
+    """The position, or one that is also past the end of any list but cannot overflow."""
+    return max(-(2**61), min(int(position), 2**61))
 
 
 @function
@@ -80,7 +120,7 @@ def length(xp: Backend, x: Column) -> Column:
 def one_hot(
     build: Builder, x: Expression, depth: Annotated[int, Field(ge=1, le=MAX_ONE_HOT)] | None = None
 ) -> Expression:
-    """Without `depth`, there is a place for each id that `x` can have."""
+    """Ids as rows of 0 and 1. Without `depth`, there is a place for each id that `x` can have."""
     node = x.node
     if depth is None and node.op == "token_id":
         return build.op("indicator", x, build[node.inputs[1]], depth=node.options["oov_buckets"])
@@ -97,7 +137,7 @@ def one_hot(
 
 @operation
 def indicator(xp: Backend, x: Column, vocabulary: Table | None = None, *, depth: int) -> Column:
-    """An id outside the depth, such as -1, gives all zeros."""
+    """The operation of `one_hot`. An id outside the depth, such as -1, gives all zeros."""
     if vocabulary is not None:
         size = vocabulary.derive("size", lambda: int(vocabulary.values["id"].max(initial=-1)) + 1)
         depth = max(depth + size, 1)

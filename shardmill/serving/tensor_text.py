@@ -1,0 +1,86 @@
+"""The text functions of `TensorBackend`."""
+
+from functools import cache
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from shardmill.core.columns import Texts
+from shardmill.transforms.expressions.arrow_text import ArrowText
+from shardmill.transforms.expressions.backend import UTF8, Array, TextBackend
+
+
+class TensorText(TextBackend):
+    def same_text(self, left: Array, right: Array) -> Array:
+        return tf.equal(left, right)
+
+    def compare_text(self, left: Array, right: Array) -> Array:
+        # TensorFlow cannot order strings, so compare their zero-padded bytes, then their lengths.
+        lengths = [tf.strings.length(texts) for texts in (left, right)]
+        width = tf.reduce_max([1, *map(tf.reduce_max, lengths)])
+        a, b = (
+            tf.cast(tf.io.decode_raw(texts, tf.uint8, fixed_length=width), tf.int32)
+            for texts in (left, right)
+        )
+        first_above, first_below = (
+            tf.reduce_min(tf.where(differs, tf.range(width), width), -1)
+            for differs in (a > b, a < b)
+        )
+        order = tf.where(
+            first_above == first_below, lengths[0] - lengths[1], first_below - first_above
+        )
+        shape = tf.broadcast_static_shape(left.shape, right.shape)
+        return tf.ensure_shape(tf.cast(tf.sign(order), tf.int64), shape)
+
+    def text_length(self, texts: Array) -> Array:
+        return tf.cast(tf.strings.length(texts), tf.int64)
+
+    def to_text(self, integers: Array) -> Array:
+        return tf.strings.as_string(integers)
+
+    def join(self, texts: list[Array], separator: bytes) -> Array:
+        return tf.strings.join(texts, separator)
+
+    def tokens(self, texts: Array) -> tuple[Array, Array]:
+        words = tf.strings.split(texts)
+        return words.values, words.row_splits
+
+    def tokens_between(self, texts: Array, separator: bytes) -> tuple[Array, Array]:
+        pieces = tf.strings.split(texts, separator)
+        return pieces.values, pieces.row_splits
+
+    def lower(self, texts: Array) -> Array:
+        # TensorFlow's own lower case depends on the locale, and on a letter's place in its word.
+        capitals, shifts = _lower_case()
+        flat = tf.reshape(texts, [-1])
+        characters = tf.strings.unicode_decode(flat, "UTF-8")
+        points = characters.values
+        nearest = tf.searchsorted(capitals, points, "right") - 1
+        points += tf.where(tf.gather(capitals, nearest) == points, tf.gather(shifts, nearest), 0)
+        lowered = tf.strings.unicode_encode(characters.with_values(points), "UTF-8")
+        lowered = tf.where(tf.strings.regex_full_match(flat, UTF8), lowered, tf.strings.lower(flat))
+        return tf.ensure_shape(tf.reshape(lowered, tf.shape(texts)), texts.shape)
+
+    def strip(self, texts: Array) -> Array:
+        return tf.strings.strip(texts)
+
+    def matches(self, texts: Array, pattern: str) -> Array:
+        return tf.strings.regex_full_match(texts, rf"\C*(?:{pattern})\C*")  # \C is any byte.
+
+    def replace(self, texts: Array, pattern: str, rewrite: str) -> Array:
+        return tf.strings.regex_replace(texts, pattern, rewrite)
+
+    def hash_bucket(self, texts: Array, buckets: int) -> Array:
+        return tf.strings.to_hash_bucket_fast(texts, buckets)
+
+
+@cache
+def _lower_case() -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Zero and the code points that a job's `lower` changes, and what it adds to each."""
+    points = np.r_[:0xD800, 0xE000:0x110000].astype("<i4")
+    alphabet = Texts.from_list([points.tobytes().decode("utf-32-le").encode()])
+    lowered = ArrowText().lower(alphabet).pool[0].as_py().decode().encode("utf-32-le")
+    shifts = np.frombuffer(lowered, "<i4") - points
+    kept = (shifts != 0) | (points == 0)
+    return points[kept], shifts[kept]
