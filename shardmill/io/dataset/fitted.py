@@ -70,6 +70,7 @@ class Fitted:
             "features": program.features,
             "labels": program.labels,
             "artifacts": program.artifacts,
+            "patterns": program.patterns,
             "nodes": [_node_to_json(node) for node in program.graph.nodes],
             "statistics": statistics,
         }
@@ -97,6 +98,7 @@ class Fitted:
                 state["labels"],
                 state["artifacts"],
                 edition=state.get("edition", FIRST_EDITION),
+                patterns=state.get("patterns", {}),
             )
             tables = {int(at): _load_table(folder, one) for at, one in state["statistics"].items()}
             optional = frozenset(state["optional"])
