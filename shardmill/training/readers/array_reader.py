@@ -15,6 +15,7 @@ from shardmill.io.formats.numpy.header import Header, read_header
 from shardmill.io.storage import files
 from shardmill.serving.raw_tensors import decode_numbers
 from shardmill.training.elements import Columns
+from shardmill.training.readers.reachable import check_reachable
 from shardmill.training.readers.reader import Reader, Spans, Task, block_ranges, read_blocks
 
 _FORTRAN_PASS_BYTES = 64 << 20
@@ -28,6 +29,7 @@ class ArrayFile:
 
     @classmethod
     def open(cls, file: files.File) -> "ArrayFile":
+        check_reachable(file)
         with files.open_file(file.path) as stream:
             header = read_header(stream, file.path)
         if header.dtype.name not in (*INTEGERS, *FLOATS):

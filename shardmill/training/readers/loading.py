@@ -16,6 +16,7 @@ from shardmill.training.elements import Columns, require_columns
 from shardmill.training.readers.example_reader import ExampleReader
 from shardmill.training.readers.feed import Feed, Worker
 from shardmill.training.readers.layout_reader import LayoutReader, SingleLayoutReader
+from shardmill.training.readers.reachable import check_reachable
 from shardmill.training.readers.roles import Names, Roles
 
 
@@ -118,10 +119,11 @@ def _unfilled(
 
 def _check_size(shard: Shard) -> None:
     try:
-        size = files.system(shard.path).stat(shard.path).size
+        file = files.system(shard.path).stat(shard.path)
     except FileNotFoundError:
         raise DataError(f"{shard.path} is in the manifest, but the file is gone") from None
-    if size != shard.bytes:
+    check_reachable(file)
+    if (size := file.size) != shard.bytes:
         raise DataError(
             f"{shard.path} is damaged: it has {size:,} bytes, and the manifest says {shard.bytes:,}"
         )
