@@ -1,8 +1,9 @@
 """The flags that a run passes on to its runner."""
 
 import argparse
+import re
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from shardmill.core.errors import SpecError, did_you_mean
 
@@ -11,16 +12,19 @@ _RUN_FLAGS = ("--append", "--overwrite", "--workers")
 
 
 class FlagParser(argparse.ArgumentParser):
-    """Knows Beam's flags. A runner adds its own."""
+    """A parser of Beam's flags, to which a runner adds its own."""
 
     def __init__(self) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions  # Slow to import.
 
-        super().__init__(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-        for options in PipelineOptions.__subclasses__():
-            options._add_argparse_args(self)
+        beams: list[argparse.ArgumentParser] = []
+        PipelineOptions([]).get_all_options(add_extra_args_fn=beams.append)  # Hands us its parser.
+        super().__init__(
+            parents=beams, add_help=False, allow_abbrev=False, conflict_handler="resolve"
+        )
 
-    add_value_provider_argument = argparse.ArgumentParser.add_argument
+    def print_help(self, file: Any = None) -> NoReturn:
+        self.error("this runner has no flag -h or --help")
 
     def error(self, message: str) -> NoReturn:
         raise SpecError(message)
@@ -32,7 +36,7 @@ class FlagParser(argparse.ArgumentParser):
             if not stray.startswith("-"):
                 raise SpecError(f"unexpected argument {stray!r}")
             name = stray.partition("=")[0]
-            hint = did_you_mean(name, [*_RUN_FLAGS, *self._option_string_actions])
+            hint = did_you_mean(name, [*_RUN_FLAGS, *re.findall(r"--[\w-]+", self.format_usage())])
             hint = f"; {hint}" if hint.endswith("?") else ""
             raise SpecError(f"this runner has no flag {name}{hint}")
         return flags
@@ -40,5 +44,10 @@ class FlagParser(argparse.ArgumentParser):
     def _spelling(self, flag: str) -> str:
         name, equals, value = flag.partition("=")
         beams = "--" + name[2:].replace("-", "_")
-        is_known = name.startswith("--") and beams in self._option_string_actions
-        return beams + equals + value if is_known else flag
+        return beams + equals + value if name.startswith("--") and self._knows(beams) else flag
+
+    def _knows(self, name: str) -> bool:
+        try:
+            return not self.parse_known_args([name])[1]
+        except SpecError:  # It wants a value.
+            return True
