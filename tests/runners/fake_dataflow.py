@@ -17,7 +17,7 @@ from tests.gcs import error_reply
 
 DOCKERFILE = Path(__file__).parents[2] / "deploy/Dockerfile"
 JOBS = "/v1b3/projects/some-project/locations/europe-west4/jobs"
-ACTIVE = ("JOB_STATE_PENDING", "JOB_STATE_RUNNING")
+ACTIVE = ("JOB_STATE_PENDING", "JOB_STATE_RUNNING", "JOB_STATE_CANCELLING")
 
 _RUN_GRAPH = """
 import sys
@@ -60,7 +60,8 @@ class FakeDataflow:
         elif job:
             reply = self.on_poll(job) or job
         else:
-            reply = {"jobs": self._active()}
+            summary = ("id", "name", "currentState")  # All that the service lists.
+            reply = {"jobs": [{key: job[key] for key in summary} for job in self._active()]}
         if isinstance(reply, dict):
             reply = 200, {"Content-Type": "application/json"}, json.dumps(reply).encode()
         return reply, False

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 
@@ -19,6 +20,7 @@ except ImportError:
 
 _log = logging.getLogger(__name__)
 _FINAL_STATES = ("done", "failed", "cancelled", "drained", "updated")
+_STOPPED_OR_STOPPING = ("cancelling", "cancelled", "draining", "drained")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 
 
@@ -29,6 +31,13 @@ class LostContactError(ShardmillError):
 
 
 class Service:
+    """The jobs of the project and region that Beam's flags name.
+
+    This is the one use of Beam's internal client. Nothing public signs in and picks an endpoint as
+    a submission does, impersonation included. tests/runners/test_dataflow_service.py makes every
+    call on it.
+    """
+
     def __init__(self, flags: Sequence[str]) -> None:
         options = PipelineOptions(flags)
         cloud = options.view_as(GoogleCloudOptions)
@@ -40,14 +49,14 @@ class Service:
         return f"{console}/{self._region}/{job_id}?project={self._project}"
 
     def active_job(self, name: str) -> str | None:
-        # Beam's own look-up overlooks a job that is still starting.
-        request = {"project_id": self._project, "location": self._region, "filter": "ACTIVE"}
-        try:
-            jobs = self._client._jobs_client.list_jobs(request, retry=Retry())
-            return next((job.id for job in jobs if job.name == name), None)
-        except (GoogleAPIError, OSError) as error:
-            where = f"{self._project} in {self._region}"
-            raise ShardmillError(f"cannot list the Dataflow jobs of {where}: {error}") from None
+        """The job to reattach to. One that is being stopped is waited out, to free its name."""
+        with self._asking():
+            for job in self._jobs_named(name):
+                if not _is_stopping(self._client.get_job(job.id)):  # A listing tells less.
+                    return job.id
+                _log.info("Waiting for job %s, which is being stopped, to free its name", job.id)
+                self._final_state(job.id)
+        return None
 
     def wait(self, job_id: str) -> None:
         """Return once the job has succeeded, or raise its error."""
@@ -70,15 +79,31 @@ class Service:
         try:
             yield
         except (KeyboardInterrupt, SystemExit):
-            if job_id := self.active_job(name):
-                _log.info("Cancelling job %s", job_id)
-                self._client.modify_job_state(job_id, "JOB_STATE_CANCELLED")
+            with self._asking():
+                for job in self._jobs_named(name):
+                    if not _is_stopping(job):
+                        _log.info("Cancelling job %s", job.id)
+                        self._client.modify_job_state(job.id, "JOB_STATE_CANCELLED")
             raise
+
+    def _jobs_named(self, name: str) -> list[Any]:
+        # Beam's own look-up overlooks a job that is still starting.
+        request = {"project_id": self._project, "location": self._region, "filter": "ACTIVE"}
+        jobs = self._client._jobs_client.list_jobs(request, retry=Retry())
+        return [job for job in jobs if job.name == name]
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except (GoogleAPIError, OSError) as error:
+            where = f"{self._project} in {self._region}"
+            raise ShardmillError(f"cannot list the Dataflow jobs of {where}: {error}") from None
 
     def _final_state(self, job_id: str) -> str:
         state, pause = None, _FIRST_PAUSE
         while True:
-            now = self._client.get_job(job_id).current_state.name.removeprefix("JOB_STATE_").lower()
+            now = _state_name(self._client.get_job(job_id).current_state)
             if now in _FINAL_STATES:
                 return now
             if now != state:
@@ -93,6 +118,15 @@ class Service:
                 job_id, page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
             )
             yield from (message.message_text for message in messages)
+
+
+def _is_stopping(job: Any) -> bool:
+    states = job.current_state, job.requested_state
+    return any(_state_name(state) in _STOPPED_OR_STOPPING for state in states)
+
+
+def _state_name(state: Any) -> str:
+    return state.name.removeprefix("JOB_STATE_").lower()
 
 
 def _last_line(message: str) -> str:
