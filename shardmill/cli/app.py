@@ -2,7 +2,6 @@
 
 import json
 from contextlib import nullcontext
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 import shardmill
 from shardmill.cli.failures import reporting_failures
-from shardmill.core.errors import ShardmillError, SpecError
+from shardmill.core.errors import SpecError
 from shardmill.report.text import printable
 
 app = typer.Typer(
@@ -172,9 +171,11 @@ def export(
 ) -> None:
     """Save a dataset's fitted transform as a SavedModel."""
     with reporting_failures():
-        if not find_spec("tensorflow"):
-            raise ShardmillError("export needs TensorFlow: install shardmill's `tensorflow` extra")
-        shardmill.load_transform(dataset).export(folder)
+        transform = shardmill.load_transform(dataset)
+        transform.export(folder)
+        for column, name in transform.signature_names.items():
+            if name != column:
+                print(f"The signature takes {column!r} as {name}")
         print(f"Wrote {folder}")
 
 

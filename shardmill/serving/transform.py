@@ -1,10 +1,12 @@
 """The public face of a fit."""
 
 import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardmill.core.schema import Schema
 from shardmill.serving.arrays import read_batch, write_batch
@@ -15,7 +17,13 @@ from shardmill.transforms.cardinalities import cardinalities
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 
 if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+
+    from shardmill.serving.keras_layer import TransformLayer
     from shardmill.serving.tensors import TensorTransform
+
+_Frame = TypeVar("_Frame")  # An Arrow table or batch, or a pandas frame.
 
 
 def load_transform(path: str | os.PathLike[str]) -> "Transform":
@@ -52,6 +60,11 @@ class Transform:
         """The features, labels aside."""
         return self._served.types(self._served.features())
 
+    @property
+    def signature_names(self) -> dict[str, str]:
+        """What each of `inputs` is called in the exported signature `serving_default`."""
+        return {column: names[0] for column, names in self._served.signature.items()}
+
     @cached_property
     def statistics(self) -> dict[str, pa.Table]:
         """Each statistic, by the expression that uses it, and each artifact by its name."""
@@ -65,6 +78,14 @@ class Transform:
         """
         return cardinalities(self._served.fitted.program, self._served.fitted.tables)
 
+    @overload
+    def apply(
+        self, data: Mapping[str, Any] | NDArray[Any] | Sequence[Any], *, labels: bool = False
+    ) -> dict[str, NDArray[Any]]: ...
+
+    @overload
+    def apply(self, data: _Frame, *, labels: bool = False) -> _Frame: ...
+
     def apply(self, data: Any, *, labels: bool = False) -> Any:
         """The features of a batch of rows.
 
@@ -73,7 +94,8 @@ class Transform:
         missing numbers are masked, and missing text and lists are None.
         """
         features = self._served.features(labels)
-        columns, rows = read_batch(data, self._served.inputs(features.values()))
+        needed = self._served.inputs(features.values())
+        columns, rows = read_batch(data, needed, self._served.missing_if_nan)
         results = self._served.evaluate(NumpyBackend(rows), list(features.values()), columns)
         return write_batch(dict(zip(features, results, strict=True)), data)
 
@@ -84,17 +106,19 @@ class Transform:
         """
         return invert(self._served, feature, values, {} if keys is None else keys)
 
-    def apply_tensors(self, tensors: Any, *, labels: bool = False) -> dict[str, Any]:
+    def apply_tensors(
+        self, tensors: Any, *, labels: bool = False
+    ) -> "dict[str, tf.Tensor | tf.RaggedTensor]":
         """`apply` as TensorFlow ops. A list, or a value that can be missing, is ragged."""
         return self._tensors(tensors, labels=labels)
 
-    def keras_inputs(self, *, dense: bool = False) -> dict[str, Any]:
+    def keras_inputs(self, *, dense: bool = False) -> "dict[str, keras.KerasTensor]":
         """A `keras.Input` for each of `inputs`. If `dense`, only lists are ragged."""
         from shardmill.serving.keras_layer import keras_inputs
 
         return keras_inputs(self._tensors, dense=dense)
 
-    def keras_layer(self, *, name: str | None = None) -> Any:
+    def keras_layer(self, *, name: str | None = None) -> "TransformLayer":
         """A Keras 3 layer from a dict of raw tensors to a dict of features."""
         from shardmill.serving.keras_layer import TransformLayer
 
