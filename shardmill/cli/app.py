@@ -103,7 +103,7 @@ def run(
 
     Any other flag after SPEC goes to the runner and to Beam.
     """
-    from shardmill.runners.local.startup import own_process
+    from shardmill.runners.local.tuning import own_process
 
     with reporting_failures(as_json), own_process() if runner == "local" else nullcontext():
         from shardmill.cli.run import run_spec

@@ -9,11 +9,11 @@ from shardmill.cli.preview import first_rows
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.etl.job import Task
 from shardmill.etl.plan import Plan, make_plan
-from shardmill.etl.reading import naming_rows, read_pieces
 from shardmill.etl.spec_file import open_spec
+from shardmill.etl.steps.reading import naming_rows, read_pieces
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Accounting
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.formats.bad_records import BadRecord, fail
 from shardmill.io.formats.format import Piece
 from shardmill.report.sample import Sample

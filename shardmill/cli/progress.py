@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from shardmill.etl.monitor import Progress
+from shardmill.etl.progress import Progress
 from shardmill.report.text import counted, duration, size
 
 _BAR = 20

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.cli.progress import ProgressLines
 from shardmill.core import locations
-from shardmill.etl.monitor import Monitor
+from shardmill.etl.progress import Monitor
 from shardmill.report.text import counted, duration, printable, size
 from shardmill.runners import run_watched
 

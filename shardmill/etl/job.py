@@ -8,7 +8,7 @@ from typing import Any
 
 from shardmill.core import locations
 from shardmill.etl.plan import Plan
-from shardmill.etl.writing import Sink
+from shardmill.etl.steps.writing import Sink
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.formats.format import Piece
 from shardmill.io.storage import files

@@ -10,9 +10,9 @@ from shardmill.core import locations
 from shardmill.core.errors import ShardmillError
 from shardmill.etl.identity import check_partition_name, fingerprint, plan_run
 from shardmill.etl.job import Job, forget_statistics
-from shardmill.etl.monitor import Monitor
 from shardmill.etl.plan import Plan
-from shardmill.etl.writing import Sink
+from shardmill.etl.progress import Monitor
+from shardmill.etl.steps.writing import Sink
 from shardmill.io.dataset.commit.destination import Destination, new_run
 from shardmill.io.dataset.commit.staging import Staging
 from shardmill.io.dataset.commit.store import stored_manifest

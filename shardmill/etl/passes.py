@@ -6,12 +6,12 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from shardmill.etl import steps
 from shardmill.etl.job import Job, Task
-from shardmill.etl.monitor import monitor_of
-from shardmill.etl.pool import Pool
-from shardmill.etl.writing import Visit, count_and_spill
+from shardmill.etl.progress import monitor_of
+from shardmill.etl.steps import fitting as steps
+from shardmill.etl.steps.writing import Visit, count_and_spill
 from shardmill.io.formats.format import Input
+from shardmill.runners.local.pool import Pool
 
 _CUT_GROUPS = 1024
 _COPIED_STATISTICS_BYTES = 64 << 20  # Larger ones are worth sharing, which only threads can.

@@ -7,15 +7,15 @@ from typing import Any, Protocol
 
 import apache_beam as beam
 
+from shardmill.etl.beam.stages import Gather, RunPass
 from shardmill.etl.passes import Pass
-from shardmill.etl.stages import Gather, RunPass
-from shardmill.etl.writing import Blocks, Sink, Visit, count_and_spill, write, write_spilled
+from shardmill.etl.steps.writing import Blocks, Sink, Visit, count_and_spill, write, write_spilled
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.manifest import Shard
 from shardmill.io.dataset.shards import ShardTask, plan_shards
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.exchange.blocks import Block, sort_buffers
-from shardmill.io.exchange.runs import sort_on_disk
-from shardmill.io.exchange.spill import plan_writers
+from shardmill.io.exchange.local import plan_writers
+from shardmill.io.exchange.spills import sort_on_disk
 
 FAN_OUT = 64  # The most parts that a block is cut into in one level of a distributed shuffle.
 _LOCAL_WRITERS = 256  # At most, for each split.

@@ -9,7 +9,7 @@ from shardmill.runners.local.processes import stop_spare
 
 if TYPE_CHECKING:
     from shardmill.etl.launch import Outcome
-    from shardmill.etl.monitor import Monitor
+    from shardmill.etl.progress import Monitor
     from shardmill.etl.spec_file import SpecLike
     from shardmill.io.dataset.manifest import Manifest
 
@@ -36,7 +36,7 @@ def run(
     beam_args: Sequence[str] = (),
 ) -> "Manifest | None":
     """Run a job, given as the path of a spec file, a dict of the same keys, or a `Spec`."""
-    from shardmill.etl.monitor import Monitor
+    from shardmill.etl.progress import Monitor
 
     return run_watched(
         spec,

@@ -11,7 +11,7 @@ import tensorflow_transform as tft
 from numpy.typing import NDArray
 
 from shardmill.core.columns import Column, Texts
-from shardmill.etl.combine import MergeSummaries
+from shardmill.etl.beam.combine import MergeSummaries
 from shardmill.transforms.analyzers.moments import Moments
 from shardmill.transforms.analyzers.summaries import Summary, finish, keyed_summaries
 

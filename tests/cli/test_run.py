@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from shardmill.cli.progress import ProgressLines
-from shardmill.etl.monitor import Progress
+from shardmill.etl.progress import Progress
 
 COMMAND = [sys.executable, "-m", "shardmill"]
 SPEC = "source: {files: raw-*}\noutput: {path: out}\n"

@@ -10,9 +10,9 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardmill
-from shardmill.etl import by_file
+from shardmill.etl.beam import by_file
 from shardmill.etl.launch import launch
-from shardmill.etl.monitor import Monitor
+from shardmill.etl.progress import Monitor
 from shardmill.etl.spec_file import open_spec
 from shardmill.io.dataset.manifest import Manifest
 from tests.commit.datasets import contents, day_spec, strays, write_day

@@ -13,7 +13,7 @@ import pytest
 import shardmill
 from shardmill.core.errors import DataError, ShardmillError, SpecError
 from shardmill.etl.launch import launch
-from shardmill.etl.monitor import Monitor, _monitors
+from shardmill.etl.progress import Monitor, _monitors
 from shardmill.etl.spec_file import open_spec
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.runners import run_watched

@@ -9,10 +9,10 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import shardmill
 from shardmill.core.errors import DataError, SpecError
-from shardmill.etl import pipeline
+from shardmill.etl.beam import pipeline
 from shardmill.etl.job import Job
 from shardmill.etl.plan import make_plan
-from shardmill.etl.writing import Sink
+from shardmill.etl.steps.writing import Sink
 from shardmill.io.dataset.commit import Destination
 from tests.jobs import read_split, run_job, save_arrays, write_examples
 

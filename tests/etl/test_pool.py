@@ -5,10 +5,10 @@ import pytest
 
 from shardmill import ShardmillError
 from shardmill.etl.job import Job
-from shardmill.etl.monitor import Monitor
-from shardmill.etl.pool import Pool
+from shardmill.etl.progress import Monitor
 from shardmill.io.formats.format import Input, Piece
 from shardmill.io.storage.files import File
+from shardmill.runners.local.pool import Pool
 
 MB = 1 << 20
 

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from shardmill.etl import pipeline, sink
-from shardmill.etl.monitor import Monitor
+from shardmill.etl import sink
+from shardmill.etl.beam import pipeline
+from shardmill.etl.progress import Monitor
 from shardmill.io.dataset import shards
-from shardmill.io.exchange import blocks, spill
+from shardmill.io.exchange import blocks
+from shardmill.io.exchange import local as spill
 from shardmill.runners import run_watched
 from shardmill.runners.local.runner import LocalRunner
 from tests.jobs import read_records, read_split, run_job, save_arrays, shard_paths, write_examples

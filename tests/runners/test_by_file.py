@@ -4,8 +4,8 @@ from numpy.testing import assert_array_equal
 
 import shardmill
 from shardmill.core.columns import Column, Texts
-from shardmill.etl import by_file
-from shardmill.etl.by_file import ByFile
+from shardmill.etl.beam import by_file
+from shardmill.etl.beam.by_file import ByFile
 from shardmill.transforms.expressions.table import Table
 
 

@@ -15,10 +15,11 @@ import pytest
 import shardmill
 from shardmill import DataError, ShardmillError, cli, runners
 from shardmill.etl import passes, spec_file
-from shardmill.etl.monitor import Monitor
+from shardmill.etl.progress import Monitor
 from shardmill.runners import run_watched
-from shardmill.runners.local import processes, startup
+from shardmill.runners.local import processes
 from shardmill.runners.local import runner as local
+from shardmill.runners.local import tuning as startup
 from shardmill.runners.local.processes import WorkerProcess
 from tests.jobs import read_split
 
@@ -183,7 +184,7 @@ def test_a_process_loads_neither_beam_nor_tensorflow():
         loaded = worker.call("run", partial(eval, "set(__import__('sys').modules)"))
     finally:
         worker.kill()
-    assert "shardmill.etl.steps" in loaded and not loaded & {"apache_beam", "tensorflow"}
+    assert "shardmill.etl.steps.fitting" in loaded and not loaded & {"apache_beam", "tensorflow"}
 
 
 # It has no `if __name__ == "__main__"`, and its worker is in the middle of a long task.

@@ -12,8 +12,8 @@ from shardmill.core.columns import offsets_of
 from shardmill.core.errors import ShardmillError
 from shardmill.core.kernels.compiler import Bytes, Ints
 from shardmill.core.kernels.crc32c import crc32c
+from shardmill.io.dataset.census import HISTOGRAM_BITS, Tally
 from shardmill.io.dataset.manifest import Shard
-from shardmill.io.dataset.tally import HISTOGRAM_BITS, Tally
 from shardmill.io.exchange.blocks import Block, order_of
 from shardmill.io.formats.tfrecord.encoder import ConstantLengthEncoder, ExampleEncoder
 from shardmill.io.formats.tfrecord.features import Feature, Layout

@@ -12,7 +12,7 @@ from multiprocessing import Pipe
 from typing import Any
 
 from shardmill.core.errors import ShardmillError
-from shardmill.etl.monitor import monitor_of
+from shardmill.etl.progress import monitor_of
 
 # Ctrl-C or a scheduler's SIGTERM reaches the whole process group, and is the launcher's to handle.
 _MAIN = """

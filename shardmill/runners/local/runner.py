@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shardmill.core.errors import ShardmillError
-from shardmill.etl.monitor import monitor_of
-from shardmill.etl.pool import Pool
-from shardmill.runners.local import startup
+from shardmill.etl.progress import monitor_of
+from shardmill.runners.local import tuning as startup
+from shardmill.runners.local.pool import Pool
 from shardmill.runners.local.processes import cores, stop_spare, take_process
 
 if TYPE_CHECKING:

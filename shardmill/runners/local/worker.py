@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pickle import loads
 from queue import SimpleQueue
 
-from shardmill.etl.monitor import Monitor
-from shardmill.runners.local import startup
+from shardmill.etl.progress import Monitor
+from shardmill.runners.local import tuning as startup
 
 
 class _Relay(Monitor):

@@ -20,16 +20,16 @@ from shardmill.core.errors import DataError, SpecError
 from shardmill.core.kernels.xxh64 import scramble
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import ROW_ID, SPLIT, ColumnType, Schema
-from shardmill.etl.combine import MergeSummaries
-from shardmill.etl.describe import describe
+from shardmill.etl.beam.combine import MergeSummaries
+from shardmill.etl.beam.stages import Spread
 from shardmill.etl.lookup_files import read_lines
 from shardmill.etl.sink import Visit, WriteShards
-from shardmill.etl.stages import Spread
-from shardmill.etl.writing import Sink
+from shardmill.etl.steps.committing import describe
+from shardmill.etl.steps.writing import Sink
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.commit.destination import Destination, new_run
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Shard
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.formats.format import Piece
 from shardmill.io.sources.source import Source, row_ids
 from shardmill.spec.output import OutputSpec

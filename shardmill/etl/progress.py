@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from shardmill.core.errors import ShardmillError
 
 if TYPE_CHECKING:
-    from shardmill.etl.pool import Pool
+    from shardmill.runners.local.pool import Pool
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from typing import Any
 import apache_beam as beam
 
 from shardmill.core import locations
-from shardmill.etl import passes, steps
-from shardmill.etl.by_file import ByFile
-from shardmill.etl.combine import MergeSummaries
+from shardmill.etl import passes
+from shardmill.etl.beam.by_file import ByFile
+from shardmill.etl.beam.combine import MergeSummaries
+from shardmill.etl.beam.stages import Gather, RunPass, Spread
 from shardmill.etl.job import Job
 from shardmill.etl.sink import WriteShards
-from shardmill.etl.stages import Gather, RunPass, Spread
-from shardmill.etl.writing import Visit
+from shardmill.etl.steps import fitting as steps
+from shardmill.etl.steps.writing import Visit
 from shardmill.io.formats.format import Input
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import PriorityQueue
 from typing import Any
 
-from shardmill.etl.monitor import Monitor
+from shardmill.etl.progress import Monitor
 
 Call = Callable[[], Any]  # It and its result can be pickled, and are small beside its rows.
 

@@ -14,7 +14,7 @@ from shardmill.core.kernels.xxh64 import scramble
 from shardmill.core.rows import RowError, Rows
 from shardmill.core.schema import FLOATS
 from shardmill.io.exchange.blocks import Block
-from shardmill.io.exchange.runs import Run
+from shardmill.io.exchange.spills import Run
 from shardmill.io.formats.tfrecord.encoder import ExampleEncoder
 from shardmill.io.formats.tfrecord.features import Feature
 from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES

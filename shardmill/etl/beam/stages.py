@@ -6,8 +6,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.etl.monitor import monitor_of
 from shardmill.etl.passes import Pass
+from shardmill.etl.progress import monitor_of
 
 
 class Spread(beam.PTransform):

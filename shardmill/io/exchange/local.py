@@ -9,11 +9,11 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.manifest import Shard
 from shardmill.io.dataset.shards import ShardTask
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.exchange.blocks import Block
-from shardmill.io.exchange.runs import Run, read_range, sort_on_disk
+from shardmill.io.exchange.spills import Run, read_range, sort_on_disk
 from shardmill.io.storage import files
 
 MAX_RUNS = 256  # With more files than this in a slice, a writer first merges its range of them.

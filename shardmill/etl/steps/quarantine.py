@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.commit import Destination
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.formats.bad_records import BadRecord
 from shardmill.io.storage import files
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shardmill.etl.monitor import Monitor, monitor_of
+from shardmill.etl.progress import Monitor, monitor_of
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.commit import Destination
 from shardmill.io.dataset.manifest import Shard
 from shardmill.io.dataset.shards import ShardTask, write_shards
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.exchange.blocks import Block, sort_buffers
-from shardmill.io.exchange.spill import SpillWriter, spill
+from shardmill.io.exchange.local import SpillWriter, spill
 from shardmill.spec.output import OutputSpec
 
 Blocks = Iterator[tuple[str, Block]]

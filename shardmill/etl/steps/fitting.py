@@ -9,15 +9,15 @@ from typing import Any
 from shardmill.core import locations
 from shardmill.core.errors import DataError
 from shardmill.core.rows import TRAIN, Rows
-from shardmill.etl.describe import describe
 from shardmill.etl.job import Job, Task
-from shardmill.etl.monitor import monitor_of
-from shardmill.etl.quarantine import check_share
-from shardmill.etl.reading import naming_rows, read_task, release_task
-from shardmill.etl.writing import Blocks
+from shardmill.etl.progress import monitor_of
+from shardmill.etl.steps.committing import describe
+from shardmill.etl.steps.quarantine import check_share
+from shardmill.etl.steps.reading import naming_rows, read_task, release_task
+from shardmill.etl.steps.writing import Blocks
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.fitted import STATE, Fitted
 from shardmill.io.dataset.manifest import Shard
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.formats.format import Input, Piece
 from shardmill.io.formats.tfrecord.packing import feature_of
 from shardmill.io.storage import files

@@ -5,7 +5,8 @@ from typing import Any
 
 import shardmill
 from shardmill.core.errors import ShardmillError
-from shardmill.etl.writing import Sink
+from shardmill.etl.steps.writing import Sink
+from shardmill.io.dataset.census import Tally
 from shardmill.io.dataset.manifest import (
     BASE_PARTITION,
     Accounting,
@@ -15,7 +16,6 @@ from shardmill.io.dataset.manifest import (
     SplitFiles,
 )
 from shardmill.io.dataset.shards import layout_of
-from shardmill.io.dataset.tally import Tally
 from shardmill.io.storage.files import File
 
 

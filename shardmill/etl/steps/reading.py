@@ -12,10 +12,10 @@ import pyarrow as pa
 from shardmill.core.columns import Column, to_batch
 from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.etl.job import Job, Task
-from shardmill.etl.monitor import monitor_of
 from shardmill.etl.plan import Plan
-from shardmill.etl.quarantine import Quarantine
-from shardmill.io.dataset.tally import Tally
+from shardmill.etl.progress import monitor_of
+from shardmill.etl.steps.quarantine import Quarantine
+from shardmill.io.dataset.census import Tally
 from shardmill.io.formats.bad_records import BadRecord, Reject, fail
 from shardmill.io.formats.format import Chunk, Input, Piece
 from shardmill.io.sources.source import place_of, row_ids
