@@ -104,5 +104,11 @@ class ColumnType:
 
 Schema = dict[str, ColumnType]
 
+
+def is_within(name: str, outer: str) -> bool:
+    """Whether a column is `outer`, or nested in it as `user.id` and `objects/box` are."""
+    return name == outer or name.startswith((f"{outer}.", f"{outer}/"))
+
+
 # What a sample shows of a column that is empty in it. Any other file's type wins over this shape.
 UNKNOWN = ColumnType("bytes", (0,))

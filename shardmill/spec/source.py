@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_
 from shardmill.core import locations
 from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError
-from shardmill.core.schema import ColumnType, Schema
+from shardmill.core.schema import ColumnType, Schema, is_within
 from shardmill.spec.csv import CsvSpec
 from shardmill.spec.name_pattern import NamePattern
 from shardmill.spec.section import OneOrMore, Section
@@ -147,7 +147,7 @@ class SourceSpec(Section):
 
     def ignores(self, name: str) -> bool:
         """Whether `ignore` names this column, or one that it is nested in."""
-        return any(name == one or name.startswith((f"{one}.", f"{one}/")) for one in self.ignore)
+        return any(is_within(name, outer) for outer in self.ignore)
 
     def declares(self, name: str) -> bool:
         """Whether the user gave its type. Only that may turn an id such as 007 into a number."""

@@ -14,6 +14,8 @@ from shardmill.io.formats.bad_records import BadRecord, Faults, Reject, leave_ou
 from shardmill.io.storage.files import File
 from shardmill.spec.source import SourceSpec
 
+FolderValues = tuple[tuple[str, str | None], ...]  # Names and their text; None is missing.
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -25,12 +27,13 @@ class Stored:
 
 @dataclass(frozen=True)
 class Input:
-    """One file, one file for each column of `source.arrays`, or some images of one folder."""
+    """One file, one file for each column of `source.arrays`, or some one-row files of a folder."""
 
     ordinal: int
     files: tuple[File, ...]
     split: str | None = None
     stored: Stored | None = field(default=None, compare=False)
+    folder_values: FolderValues = ()  # Of the `name=value` folders below the glob's fixed start.
 
     @property
     def path(self) -> str:
@@ -125,6 +128,10 @@ class Format(ABC):
     @abstractmethod
     def schema(self, source: Input, sample_bytes: int) -> Schema:
         """The types of its columns, from a header or a sample. Empty for an empty file."""
+
+    def settle(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
+        """The sampled files' schemas by path, with what only all of them together can decide."""
+        return schemas
 
     def cut(self, source: Input, piece_bytes: int) -> Iterable[Piece]:
         """Pieces of about `piece_bytes`, which together hold each record once.

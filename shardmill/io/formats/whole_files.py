@@ -18,7 +18,6 @@ from shardmill.io.storage import files
 from shardmill.io.storage.files import File
 
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM|RIFF....WEBP", re.DOTALL)
-_SIGNATURE_BYTES = 12
 
 
 class BinaryFormat(Format):
@@ -26,6 +25,7 @@ class BinaryFormat(Format):
 
     row_is_file = True
     column = "content"
+    checked_bytes = 0  # How much of a file `fault` needs.
 
     def schema(self, source: Input, sample_bytes: int) -> Schema:
         if self.spec.window:
@@ -40,26 +40,28 @@ class BinaryFormat(Format):
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
         members, is_wanted = piece.input.files, self.column in request.columns
         for span, _ in _spans(members, range(piece.start, piece.stop), request.batch_bytes):
-            contents = {}
+            limit = MAX_RECORD_BYTES + 1 if is_wanted else self.checked_bytes
+            fitting = [record for record in span if members[record].size <= MAX_RECORD_BYTES]
+            fetched = files.read_listed([members[record] for record in fitting], limit)
+            contents = dict(zip(fitting, fetched, strict=True))
             for record in span:
-                file = members[record]
-                found = _oversize(file) or self.content(file, is_wanted)
-                if isinstance(found, BadRecord):
-                    request.reject(found)
-                else:
-                    contents[record] = found
+                file, content = members[record], contents.get(record, b"")
+                if bad := _oversize(file, content) or self.fault(file, content):
+                    contents.pop(record, None)
+                    request.reject(bad)
             column = Column("bytes", Texts.from_list(list(contents.values())))
             yield Chunk({self.column: column}, np.array(list(contents), np.int64))
 
-    def content(self, file: File, is_wanted: bool) -> bytes | BadRecord:
-        """The file's bytes, which may be cut short unless they are wanted."""
-        return files.read_bytes(file.path) if is_wanted else b""
+    def fault(self, file: File, start: bytes) -> BadRecord | None:
+        """Why a file that starts so is no row, if it is none."""
+        return None
 
 
 class ImageFormat(BinaryFormat):
     """Image files, still encoded, each labelled with the name of its folder."""
 
     column = "image"
+    checked_bytes = 12
     derived = frozenset({"label"})
 
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
@@ -68,13 +70,12 @@ class ImageFormat(BinaryFormat):
             labels = label.take(np.zeros_like(chunk.records))
             yield replace(chunk, columns=chunk.columns | {"label": labels})
 
-    def content(self, file: File, is_wanted: bool) -> bytes | BadRecord:
-        with files.open_file(file.path) as stream:
-            content = stream.read(file.size if is_wanted else _SIGNATURE_BYTES)
-            if _SIGNATURE.match(content):
-                return content
-            detail = "it is not a JPEG, PNG, GIF, BMP or WebP image" if content else "it is empty"
-            return BadRecord(file.path, 0, 0, "malformed record", detail, content + stream.read())
+    def fault(self, file: File, start: bytes) -> BadRecord | None:
+        if _SIGNATURE.match(start):
+            return None
+        detail = "it is not a JPEG, PNG, GIF, BMP or WebP image" if start else "it is empty"
+        (content,) = files.read_listed([file], MAX_RECORD_BYTES)
+        return BadRecord(file.path, 0, 0, "malformed record", detail, content)
 
 
 def _spans(members: tuple[File, ...], whole: range, limit: int) -> Iterator[tuple[range, int]]:
@@ -86,8 +87,10 @@ def _spans(members: tuple[File, ...], whole: range, limit: int) -> Iterator[tupl
             start, size = index + 1, 0
 
 
-def _oversize(file: File) -> BadRecord | None:
-    if file.size <= MAX_RECORD_BYTES:
+def _oversize(file: File, content: bytes) -> BadRecord | None:
+    """`content` is the larger if the file is stored with a gzip encoding."""
+    if max(file.size, len(content)) <= MAX_RECORD_BYTES:
         return None
-    detail = f"it has {file.size} bytes, and the limit is {MAX_RECORD_BYTES}"
+    size = file.size if file.size > MAX_RECORD_BYTES else "more"
+    detail = f"it has {size} bytes, and the limit is {MAX_RECORD_BYTES}"
     return BadRecord(file.path, 0, 0, "record too large", detail)

@@ -1,39 +1,29 @@
 """From a source's globs to its format and its inputs."""
 
+import logging
 import posixpath
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import groupby
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError, SpecError
 from shardmill.io.formats.format import Format, Input
-from shardmill.io.sources import registry
-from shardmill.io.storage import files
+from shardmill.io.sources import registry, tables
+from shardmill.io.sources.globs import fixed_depth, links_in, matching, real_file
+from shardmill.io.sources.leftovers import without_leftovers, without_output
+from shardmill.io.sources.name_columns import folder_values
+from shardmill.io.storage.files import File
 from shardmill.spec.source import SourceSpec
 
+_log = logging.getLogger(__name__)
 _FILES_PER_INPUT = 256  # Where a file is one row, so that batches are not single rows.
-_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")  # Left by Spark and Hadoop.
 
 
 def list_inputs(spec: SourceSpec) -> tuple[Format, list[Input]]:
-    """Sorted by split and path, so the order in which globs are written does not matter."""
-    inputs: list[Input] = []
-    owners: dict[str, str | None] = {}
+    """The reader, and the inputs by split and path, whatever the order of the globs."""
     splits: list[str | None] = [*sorted(spec.splits)] or [None]
-    for split in splits:
-        matches = {
-            column: _match(globs[split], column, spec) for column, globs in spec.globs.items()
-        }
-        if len({len(found) for found in matches.values()}) > 1:
-            counts = ", ".join(f"{len(found)} for {name!r}" for name, found in matches.items())
-            raise DataError(f"aligned arrays need equally many files, but there are {counts}")
-        for aligned in zip(*matches.values(), strict=True):
-            first = aligned[0]
-            if owners.setdefault(first.path, split) != split:
-                message = f"{first.path} is in both {owners[first.path]!r} and {split!r}"
-                raise SpecError(message, ("source",))
-            together = tuple(one.files[0] for one in aligned)
-            inputs.append(replace(first, files=together, split=split or first.split))
+    inputs = _each_once([one for split in splits for one in _inputs_of(split, spec)])
     if len({source.split is None for source in inputs}) > 1:
         inputs = [replace(source, split=None) for source in inputs]
     everything = [file for source in inputs for file in source.files]
@@ -44,43 +34,100 @@ def list_inputs(spec: SourceSpec) -> tuple[Format, list[Input]]:
     return reader, [replace(source, ordinal=ordinal) for ordinal, source in enumerate(inputs)]
 
 
+def _inputs_of(split: str | None, spec: SourceSpec) -> list[Input]:
+    matches = {column: _match(globs[split], column, spec) for column, globs in spec.globs.items()}
+    if len({len(found) for found in matches.values()}) > 1:
+        counts = ", ".join(f"{len(found)} for {name!r}" for name, found in matches.items())
+        raise DataError(f"aligned arrays need equally many files, but there are {counts}")
+    return [
+        replace(row[0], files=tuple(one.files[0] for one in row), split=split or row[0].split)
+        for row in zip(*matches.values(), strict=True)
+    ]
+
+
+def _each_once(inputs: list[Input]) -> list[Input]:
+    """Of the names of one real file, keep that with the fewest links in it."""
+    kept: dict[Hashable, Input] = {}
+    twice = []
+    for one in inputs:
+        real = tuple(real_file(file.path) for file in one.files)
+        other = kept.setdefault(real, one)
+        if other.split != one.split:
+            alias = f", as {one.path}" * (one.path != other.path)
+            message = f"{other.path} is in both {other.split!r} and {one.split!r}{alias}"
+            raise SpecError(message, ("source",))
+        if other is not one:
+            kept[real] = min(other, one, key=lambda source: links_in(source.path))
+            twice.append((other.path, one.path))
+    if twice:
+        more = f" So are {len(twice) - 1:,} more." * (len(twice) > 1)
+        _log.warning("%s and %s are one file, which is read once.%s", *twice[0], more)
+    chosen = {source.files for source in kept.values()}
+    return [source for source in inputs if source.files in chosen]
+
+
 def _match(patterns: list[str], column: str | None, spec: SourceSpec) -> list[Input]:
     found: dict[str, Input] = {}
-    for pattern in patterns:
-        matches = _match_one(pattern, spec.format)
-        if not matches:
+    for pattern in sorted(patterns):
+        try:
+            found.update((source.path, source) for source in _match_one(pattern, spec))
+        except _NoMatchError as error:
             at = ("source", "files") if column is None else ("source", "arrays", column)
-            kind = f"{spec.format} folder" if spec.format in registry.CATALOGS else "file"
-            raise SpecError(f"no {kind} matches {pattern}", at)
-        found.update((source.path, source) for source in matches)
+            raise SpecError(str(error), at) from None
     return [found[path] for path in sorted(found)]
 
 
-def _match_one(pattern: str, format_name: str | None) -> list[Input]:
-    """A pattern that matches only folders stands for all that they hold."""
-    matches = files.glob(pattern)
-    if is_folder := not matches:
-        matches = files.glob(locations.join(pattern, "**", "*"))
+class _NoMatchError(Exception):
+    """A pattern gives no input."""
+
+
+def _match_one(pattern: str, spec: SourceSpec) -> list[Input]:
+    """A pattern that matches no input itself stands for all that its folders hold."""
+    has_output = False
+    for whole in (pattern, locations.join(pattern, "**", "*")):
+        matches = matching(whole)
+        found = without_output(matches, spec.output)
+        has_output |= len(found) < len(matches)
+        if inputs := _inputs_among(found, pattern.rstrip("/"), whole != pattern, spec):
+            return inputs
+    kind = f"{spec.format} folder" if spec.format in registry.FOLDER_FORMATS else "file"
+    own = f", but for the job's own output in {spec.output}, which it never reads" * has_output
+    raise _NoMatchError(f"no {kind} matches {pattern}{own}")
+
+
+def _inputs_among(
+    found: list[File], pattern: str, is_folder: bool, spec: SourceSpec
+) -> list[Input]:
+    depth = fixed_depth(pattern)
+    plain = without_leftovers(found, depth)
+    if not (plain or is_folder):
+        return []
     for name, (module, marker) in registry.CATALOGS.items():
-        marked = [file.path for file in matches if posixpath.basename(file.path) == marker]
-        # A folder of raw files may also hold an earlier run's output, which must not stand for it.
+        marked = [file.path for file in plain if posixpath.basename(file.path) == marker]
+        # A folder of raw files may also hold another job's output, which must not stand for it.
         homes = tuple(path.removesuffix(marker) for path in marked)
-        is_catalog = (is_folder or len(matches) == 1) and all(
-            f.path.startswith(homes) for f in matches
-        )
-        if format_name == name or (format_name is None and marked and is_catalog):
+        is_catalog = (is_folder or len(plain) == 1) and all(f.path.startswith(homes) for f in plain)
+        if spec.format == name or (spec.format is None and marked and is_catalog):
             return registry.load(module).list_shards(marked) if marked else []
-    matches = [file for file in matches if posixpath.basename(file.path) not in _MARKERS]
-    images = [file for file in matches if registry.format_name(file.path) == "images"]
-    if format_name in (None, "images") and 2 * len(images) > len(matches):
-        matches = images  # Such folders also hold a licence, or thumbnail caches.
-    return [Input(0, (file,)) for file in matches]
+    live = {}
+    if spec.format in (None, "parquet", "delta"):
+        live = tables.live_inputs(found, pattern, is_folder, spec)
+    homes = tuple(f"{folder}/" for folder in live)
+    plain = [file for file in plain if spec.format != "delta" and not file.path.startswith(homes)]
+    images = [file for file in plain if registry.format_name(file.path) == "images"]
+    if spec.format in (None, "images") and 2 * len(images) > len(plain):
+        plain = images  # Such folders also hold a licence, or thumbnail caches.
+    inputs = [Input(0, (file,), folder_values=folder_values(file.path, depth)) for file in plain]
+    if live and not (inputs or any(live.values())):
+        raise DataError(f"there are no rows in the Delta table {min(live)}")
+    return [*inputs, *(one for table in live.values() for one in table)]
 
 
 def _bundle(inputs: list[Input]) -> list[Input]:
     bundles = []
-    for (split, _), group in groupby(inputs, lambda one: (one.split, posixpath.dirname(one.path))):
+    for _, grouped in groupby(inputs, lambda one: (one.split, posixpath.dirname(one.path))):
+        group = list(grouped)
         members = tuple(source.files[0] for source in group)
         for start in range(0, len(members), _FILES_PER_INPUT):
-            bundles.append(Input(0, members[start : start + _FILES_PER_INPUT], split))
+            bundles.append(replace(group[0], files=members[start : start + _FILES_PER_INPUT]))
     return bundles

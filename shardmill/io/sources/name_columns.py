@@ -1,63 +1,153 @@
-"""Columns from the end of a file's path, by a pattern such as `{subject}_{trial}.npy`."""
+"""Columns from a file's path: from its `name=value` folders, and by `source.pattern`."""
 
+import logging
 import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.core.columns import Column
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import ColumnType, Schema
+from shardmill.io.formats.format import FolderValues, Format, Input
 from shardmill.io.formats.shaping import text_column
 from shardmill.spec.name_pattern import NamePattern
 
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_AT = ("source", "pattern")
+_log = logging.getLogger(__name__)
+
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = {"int64": r"0|-?[1-9][0-9]{0,17}"}  # 007 is not 7.
+_FOLDER_TYPES = _INTEGER | {
+    "float64": r"-?(0|[1-9][0-9]{0,14})(\.0|\.[0-9]*[1-9])?",  # Nor is version 1.10 that of 1.1.
+    "bool": "[Tt]rue|[Ff]alse",
+    "timestamp": r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?",
+}
+
+
+def folder_values(path: str, depth: int = 0) -> FolderValues:
+    """What the `name=value` folders below the first `depth` say, decoded as Hive encodes them."""
+    pairs = (folder.split("=") for folder in path.split("/")[depth:-1])
+    return tuple(
+        (_decode(pair[0]), None if pair[1] == _NO_VALUE else _decode(pair[1]))
+        for pair in pairs
+        if len(pair) == 2 and pair[0]
+    )
+
+
+def _decode(text: str) -> str:
+    return unquote(text, errors="surrogateescape")
 
 
 class NameColumns:
-    """The columns that a `source.pattern` takes from paths."""
+    """Types and makes the columns that come from paths. The pattern's win over a folder's."""
 
-    def __init__(self, pattern: str) -> None:
-        self._pattern = NamePattern(pattern)
+    def __init__(self, reader: Format) -> None:
+        self._spec, self._row_is_file = reader.spec, reader.row_is_file
+        self._pattern = NamePattern(reader.spec.pattern) if reader.spec.pattern else None
+        self.from_pattern = self._pattern.names if self._pattern else []
 
-    def schema(self, paths: list[str], declared: Schema) -> Schema:
-        """A column is text unless all its values are plain integers: 007 is not 7."""
+    def schema(self, inputs: list[Input], declared: Schema, stored: Collection[str]) -> Schema:
+        """`stored` are the files' own columns, which a folder does not replace."""
+        names = [*self.from_pattern, *self._folder_names(inputs, declared, stored)]
+        seen: dict[str, set[str | None]] = {n: set() for n in names if not self._spec.ignores(n)}
+        described: Schema = {}
+        for source in inputs if seen else ():
+            described |= source.stored.types if source.stored and source.folder_values else {}
+            for name, texts in self._texts(source, seen).items():
+                seen[name].update(texts)
         schema = {}
-        for name, texts in self._fields(paths).items():
-            distinct = sorted(set(texts))
-            is_integer = all(map(_PLAIN_INTEGER.fullmatch, distinct))
-            kind = schema[name] = declared.get(name, ColumnType("int64" if is_integer else "bytes"))
-            seen: dict[object, str] = {}
-            values = _parse(name, distinct, kind).to_arrow().to_pylist()
-            for text, value in zip(distinct, values, strict=True):
-                if seen.setdefault(value, text) != text:
-                    message = f"as {kind}, the {name} {seen[value]!r} would equal {text!r}"
-                    raise SpecError(message, ("source", "schema", name))
+        for name, values in seen.items():
+            distinct = sorted(text for text in values if text is not None)
+            if name in self.from_pattern:
+                self._warn_if_encoded(name, distinct, inputs)
+                found = _infer_type(name, distinct, _INTEGER)
+            else:
+                found = described.get(name) or _infer_type(name, distinct, _FOLDER_TYPES)
+            schema[name] = declared.get(name, found)
+            _check_distinct(name, distinct, schema[name])
         return schema
 
-    def columns(self, paths: list[str], schema: Schema) -> dict[str, Column]:
-        """A row for each path."""
-        fields = self._fields(paths).items()
-        return {name: _parse(name, texts, schema[name]) for name, texts in fields}
+    def columns(self, source: Input, types: Schema) -> dict[str, Column]:
+        """One row for the input, or one for each of its files where those are the rows."""
+        texts = self._texts(source, types)
+        return {name: _parse(name, texts[name], kind) for name, kind in types.items()}
 
-    def _fields(self, paths: list[str]) -> dict[str, tuple[str, ...]]:
-        rows = []
-        for path in paths:
-            if not (match := self._pattern.regex.search(path)):
-                raise SpecError(f"the path {path} does not end with {self._pattern.text}", _AT)
-            rows.append(match.groups())
-        return dict(zip(self._pattern.names, zip(*rows, strict=True), strict=True))
+    def _folder_names(
+        self, inputs: list[Input], declared: Schema, stored: Collection[str]
+    ) -> list[str]:
+        """A declared column may also lie in the glob's fixed start, as in an append of one day."""
+        if self._spec.edition == FIRST_EDITION:
+            return []
+        names = [name for one in inputs for name, text in one.folder_values if text != ""]
+        if wanted := declared.keys() - stored:
+            names += [
+                name for one in inputs for name, _ in folder_values(one.path) if name in wanted
+            ]
+        return [name for name in dict.fromkeys(names) if name not in stored]
+
+    def _texts(self, source: Input, names: Collection[str]) -> dict[str, list[str | None]]:
+        in_folders = dict(folder_values(source.path) + source.folder_values)
+        members = source.files if self._row_is_file else source.files[:1]
+        rows = [in_folders | self._fields(file.path) for file in members]
+        return {name: [row.get(name) for row in rows] for name in names}
+
+    def _fields(self, path: str) -> dict[str, str]:
+        if not self._pattern:
+            return {}
+        if not (match := self._pattern.regex.search(path)):
+            message = f"the path {path} does not end with {self._pattern.text}"
+            raise SpecError(message, ("source", "pattern"))
+        return dict(zip(self._pattern.names, match.groups(), strict=True))
+
+    def _warn_if_encoded(self, name: str, texts: list[str], inputs: list[Input]) -> None:
+        missing = [text for text in texts if text == _NO_VALUE]
+        for text in missing + [text for text in texts if _decode(text) != text][:1]:
+            if any(f"={text}/" in source.path for source in inputs):
+                meaning = "a missing value" if text == _NO_VALUE else repr(_decode(text))
+                _log.warning(
+                    f"source.pattern gives {name!r} as it is written, such as {text}, which stands "
+                    f"for {meaning}. Leave it out of the pattern to have its folder decoded."
+                )
 
 
-def _parse(name: str, texts: list[str] | tuple[str, ...], kind: ColumnType) -> Column:
+def _infer_type(name: str, texts: list[str], patterns: dict[str, str]) -> ColumnType:
+    """The first type that holds all the values and keeps them apart, or else text."""
+    for dtype, pattern in patterns.items():
+        if texts and all(re.fullmatch(pattern, text) for text in texts):
+            with suppress(SpecError):
+                _check_distinct(name, texts, ColumnType(dtype))
+                return ColumnType(dtype)
+    return ColumnType("bytes")
+
+
+def _check_distinct(name: str, texts: list[str], kind: ColumnType) -> None:
+    if kind == ColumnType("bytes"):
+        return
+    seen: dict[object, str] = {}
+    for text, value in zip(texts, _parse(name, texts, kind).values.tolist(), strict=True):
+        if seen.setdefault(value, text) != text:
+            message = f"as {kind}, the {name} {seen[value]!r} would equal {text!r}"
+            raise SpecError(message, ("source", "schema", name))
+
+
+def _parse(name: str, texts: Sequence[str | None], kind: ColumnType) -> Column:
+    present = np.array([text is not None for text in texts], bool)
+    written = text_column([text or "" for text in texts])
+    column = Column("bytes", written.values, None if present.all() else present)
     try:
         if kind.shape:
             raise ValueError("it is one value")
         if kind.dtype == "bytes":
-            return text_column(texts)
-        target = pa.timestamp("ns") if kind.dtype == "timestamp" else kind.arrow
-        return Column.from_arrow(pa.array(np.array(texts)).cast(target))
+            return column
+        strings = column.to_arrow().cast(pa.large_string())
+        with suppress(ValueError):
+            return Column.from_arrow(strings.cast(kind.arrow))
+        is_time = kind.dtype == "timestamp"  # Arrow wants a zone on all the times, or on none.
+        return Column.from_arrow(strings.cast(pa.timestamp("ns") if is_time else kind.arrow))
     except ValueError as error:
         message = f"{name!r} comes from file names, and is not {kind}: {error}"
         raise SpecError(message, ("source", "schema", name)) from None

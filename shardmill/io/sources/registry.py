@@ -32,9 +32,12 @@ CATALOGS = {
     "tfds": ("sources.tfds", "dataset_info.json"),
 }
 
+# The formats that name a folder, and the format of the files in it.
+FOLDER_FORMATS = dict.fromkeys(CATALOGS, "tfrecord") | {"delta": "parquet"}
+
 
 def format_name(path: str) -> str | None:
-    """By the last known suffix, as in `a.tfrecord-00000-of-00008.gz`."""
+    """The format that the last known suffix tells, as in `a.tfrecord-00000-of-00008.gz`."""
     for suffix in reversed(re.findall(r"\.([a-z0-9]+)", posixpath.basename(path).lower())):
         for name, (_, _, suffixes) in FORMATS.items():
             if suffix in suffixes:
@@ -45,15 +48,16 @@ def format_name(path: str) -> str | None:
 def choose_format(spec: SourceSpec, paths: list[str]) -> Format:
     # TFRecords often have no suffix, and the sides of a parallel corpus have their language's.
     default = "text" if spec.arrays else "tfrecord"
-    chosen = "tfrecord" if spec.format in CATALOGS else spec.format
+    chosen = FOLDER_FORMATS.get(spec.format or "", spec.format)
     examples = {chosen or format_name(path) or default: path for path in reversed(paths)}
     if len(examples) > 1:
-        listed = " and ".join(f"{path} ({name})" for name, path in examples.items())
+        told = {path: format_name(path) or "unknown format" for path in examples.values()}
+        listed = " and ".join(f"{path} ({name})" for path, name in told.items())
         message = f"the files are of several formats: {listed}; narrow the glob, or set `format`"
         raise SpecError(message, ("source",))
     (name,) = examples
     if name not in FORMATS:
-        message = f"unknown format {name!r}; {did_you_mean(name, [*FORMATS, *CATALOGS])}"
+        message = f"unknown format {name!r}; {did_you_mean(name, [*FORMATS, *FOLDER_FORMATS])}"
         raise SpecError(message, ("source", "format"))
     module, class_name, _ = FORMATS[name]
     reader = getattr(load(module), class_name)

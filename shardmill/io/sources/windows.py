@@ -47,7 +47,7 @@ def read_windows(
     request: Request,
     window: WindowSpec,
 ) -> Iterator[Chunk]:
-    """A window that would hold a rejected record, or pass the end of the file, is left out."""
+    """The piece's windows, but for those that would hold a bad record or pass the file's end."""
 
     def reject_own(record: BadRecord) -> None:
         if record.record < piece.next_record:
@@ -80,11 +80,11 @@ def _concatenate(head: Chunk, tail: Chunk) -> Chunk:
         for name, column in head.columns.items()
     }
     offsets = None if head.offsets is None else np.r_[head.offsets, tail.offsets]
-    return Chunk(columns, np.r_[head.records, tail.records], offsets)
+    return Chunk(columns, np.r_[head.records, tail.records], offsets, tail.progress)
 
 
 def _windows(rows: Chunk, starts: np.ndarray, size: int) -> Chunk:
-    """A window's value is missing if that of any of its rows is."""
+    """The windows at `starts`. A value is missing if that of any of its rows is."""
     index = starts[:, None] + np.arange(size)
     columns = {}
     for name, column in rows.columns.items():
@@ -92,4 +92,4 @@ def _windows(rows: Chunk, starts: np.ndarray, size: int) -> Chunk:
         valid = None if valid is None or valid.all() else valid
         columns[name] = Column(column.dtype, take_rows(column.values, index), valid)
     offsets = None if rows.offsets is None else rows.offsets[starts]
-    return Chunk(columns, rows.records[starts], offsets)
+    return Chunk(columns, rows.records[starts], offsets, rows.progress)

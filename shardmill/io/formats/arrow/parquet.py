@@ -157,7 +157,7 @@ class _Watched(io.RawIOBase):
 
 @contextmanager
 def _open(path: str) -> Iterator[pq.ParquetFile]:
-    with files.open_file(path) as stream:
+    with files.open_content(path) as stream:
         watched = _Watched(stream)
         try:
             yield pq.ParquetFile(

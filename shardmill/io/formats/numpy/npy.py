@@ -1,5 +1,6 @@
 """`.npy` files, alone (the column `x`) or aligned. A structured array gives a column per field."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -103,14 +104,15 @@ class NpyFormat(Format):
         arrays = []
         names: list[str | None] = [*self.spec.arrays] if self.spec.arrays else [None]
         for name, file in zip(names, source.files, strict=True):
-            stream = stack.enter_context(files.open_file(file.path))
+            stream = stack.enter_context(files.open_content(file.path))
             header = read_header(stream, file.path)
-            if file.size > header.file_bytes:
+            size = stream.seek(0, os.SEEK_END)  # `file.size` may be that of a gzip encoding.
+            if size > header.file_bytes:
                 raise DataError(
-                    f"{file.path} has {file.size - header.file_bytes} bytes after its array, "
+                    f"{file.path} has {size - header.file_bytes} bytes after its array, "
                     "as when np.save is called twice on one open file; save one array per file"
                 )
-            arrays.append(OpenArray(name, file.path, stream, header, file.size))
+            arrays.append(OpenArray(name, file.path, stream, header, size))
         first, *others = arrays
         for other in others:
             if other.header.shape[0] != first.header.shape[0]:

@@ -67,7 +67,7 @@ def _naming_damage(path: str) -> Iterator[None]:
 
 
 def _open(path: str, stack: ExitStack) -> tuple[BinaryIO, zipfile.ZipFile]:
-    stream = stack.enter_context(files.open_file(path))
+    stream = stack.enter_context(files.open_content(path))
     with _naming_damage(path):
         return stream, stack.enter_context(zipfile.ZipFile(stream))
 

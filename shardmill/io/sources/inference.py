@@ -1,0 +1,90 @@
+"""A source's schema, from a sample of its inputs, their names, and what the spec declares."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.core import locations
+from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.core.schema import ColumnType, Schema, is_within
+from shardmill.io.formats.bad_records import fail
+from shardmill.io.formats.format import Format, Input, Request
+from shardmill.io.formats.unify import unify
+from shardmill.io.sources.name_columns import NameColumns
+
+_log = logging.getLogger(__name__)
+_SAMPLE_BYTES = 64 << 20  # Shared by the sampled files.
+
+
+@dataclass(frozen=True)
+class Inferred:
+    stored: Schema  # The columns that the format reads, before any windows are cut.
+    origins: dict[str, str]  # Where each of their types was seen.
+    named: Schema  # The columns that come from paths.
+
+
+def infer(reader: Format, inputs: list[Input]) -> Inferred:
+    spec, name_columns = reader.spec, NameColumns(reader)
+    types = {name: text for name, text in spec.types.items() if not spec.ignores(name)}
+    declared = {name: ColumnType.parse(text) for name, text in types.items()}
+    filled = [source for source in inputs if source.size]
+    schemas = sample_schemas(reader, filled, _SAMPLE_BYTES)
+    seen = {name: path for path, schema in reversed(schemas.items()) for name in schema}
+    for name in name_columns.from_pattern:
+        if name in seen and not spec.ignores(name):
+            message = f"{seen[name]} already has a column {name!r}; choose another name"
+            raise SpecError(message, ("source", "pattern"))
+    named = name_columns.schema(inputs, declared, seen.keys())
+    declared = {name: kind for name, kind in declared.items() if name not in named}
+    if not seen:
+        _check_not_damaged(reader, filled, declared)
+        if not (filled and (declared or spec.ignore)):
+            raise DataError(f"there are no rows in {inputs[0].path} or any other input")
+    elif reader.has_header and len(filled) <= reader.sampled_files:
+        for name in declared.keys() - seen.keys():
+            message = f"no input has a column {name!r}; {did_you_mean(name, seen)}"
+            raise SpecError(message, ("source", "schema", name))
+        in_folders = [name for source in inputs for name, _ in source.folder_values]
+        _warn_of_idle_ignores(reader, [*seen, *name_columns.from_pattern, *set(in_folders)])
+    kept = {
+        path: {name: kind for name, kind in schema.items() if not spec.ignores(name)}
+        for path, schema in schemas.items()
+    }
+    return Inferred(*unify(reader.settle(kept), declared), named)
+
+
+def sample_schemas(reader: Format, inputs: list[Input], budget: int) -> dict[str, Schema]:
+    """By `input_name`, the own schemas of inputs that are spread evenly over the list."""
+    sample = _sample(reader, inputs)
+    # Threads hide latency. For a few local files, their buffers cost more than that saves.
+    is_near = len(sample) <= 16 and all(locations.is_local(one.path) for one in sample)
+    with ThreadPoolExecutor(1 if is_near else 8) as pool:
+        found = pool.map(lambda one: reader.schema(one, budget // len(sample)), sample)
+        return {input_name(reader, one): schema for one, schema in zip(sample, found, strict=True)}
+
+
+def input_name(reader: Format, source: Input) -> str:
+    return source.path if reader.row_is_file else " + ".join(file.path for file in source.files)
+
+
+def _sample(reader: Format, inputs: list[Input]) -> list[Input]:
+    picks = np.linspace(0, len(inputs) - 1, min(len(inputs), reader.sampled_files))
+    return [inputs[round(pick)] for pick in picks]
+
+
+def _check_not_damaged(reader: Format, inputs: list[Input], declared: Schema) -> None:
+    """Damage is the likeliest reason for a sample without columns, and reading names it."""
+    request = Request({}, declared, True, fail, reader.spec.ignores)
+    for source in _sample(reader, inputs):
+        for piece in reader.cut(source, source.size + 1):
+            next(reader.read(piece, request), None)
+
+
+def _warn_of_idle_ignores(reader: Format, names: list[str]) -> None:
+    """A misspelt name would let through the column that was meant."""
+    for ignored in reader.spec.ignore:
+        if not any(is_within(name, ignored) or is_within(ignored, name) for name in names):
+            hint = did_you_mean(ignored, names)
+            _log.warning("source.ignore: no input has a column %r; %s", ignored, hint)

@@ -1,0 +1,46 @@
+"""Files that a glob matches and that are no input: what writers leave, and the job's own output."""
+
+import os
+import posixpath
+import re
+from functools import cache
+
+from shardmill.core import locations
+from shardmill.io.storage.files import File
+
+# Named one by one, since data may start with an underscore too, as a camera's _DSC0001.JPG does.
+_LEFTOVER = re.compile(
+    r"(^|/)(_temporary|_spark_metadata|_delta_log|_change_data|_symlink_format_manifest)/"
+    r"|(^|/)(_SUCCESS|_metadata|_common_metadata|_(committed|started)_(vacuum)?\d+)$"
+    r"|(_\$folder\$|\._COPYING_)$"
+)
+_RUN = "[0-9a-f]{12}"
+_IN_A_DATASET = re.compile(
+    rf"manifest\.json|report\.html|_staging/.+|fitted/{_RUN}/.+|[^/]+/part-[^/]+-{_RUN}\.[^/]+"
+)
+
+
+def without_leftovers(found: list[File], depth: int) -> list[File]:
+    """Without those of Spark and Hadoop. The first `depth` folders of a path were asked for."""
+    return [file for file in found if not _LEFTOVER.search(file.path.split("/", depth)[-1])]
+
+
+def without_output(found: list[File], output: str | None) -> list[File]:
+    """Without what runs write into the folder `output`, which may also hold raw files."""
+    if output is None:
+        return found
+    real_folder, home = cache(_real_folder), f"{_real_folder(output)}/"
+
+    def is_written(path: str) -> bool:
+        folder, name = posixpath.split(path)
+        path = f"{real_folder(folder)}/{name}"
+        return path.startswith(home) and bool(_IN_A_DATASET.fullmatch(path.removeprefix(home)))
+
+    return [file for file in found if not is_written(file.path)]
+
+
+def _real_folder(folder: str) -> str:
+    """Without links, or the project that pays for a bucket."""
+    if locations.is_local(folder):
+        return os.path.realpath(folder).rstrip("/")
+    return re.sub("^gs://[^/@]*@", "gs://", folder).rstrip("/")
