@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from shardmill.core.columns import Column
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import RowError
 from shardmill.core.schema import FLOATS, ColumnType
 from shardmill.serving.arrays import read_batch, read_column, write_column
+from shardmill.serving.inverse_slices import Slices
 from shardmill.serving.served import Served, in_row
 from shardmill.transforms.analyzers.grouping import find_keys, locate, per_value
 from shardmill.transforms.expressions.alignment import align, all_of, as_float, as_key, rows_with
@@ -26,7 +28,7 @@ from shardmill.transforms.operations.shapes import reshape
 Step = tuple[Node, int]  # An operation, and which of its inputs to solve for.
 
 _OPPOSITES = {"+": "-", "-": "+", "*": "/", "/": "*"}
-_FITTED = ("scale", "token_id")
+_FITTED = {"scale", "token_id"}
 
 
 def invert(served: Served, feature: str, values: Any, keys: Any) -> Any:
@@ -43,18 +45,20 @@ def invert(served: Served, feature: str, values: Any, keys: Any) -> Any:
         raise DataError(f"there are {len(column)} values, but keys for {rows} rows")
     xp = NumpyBackend(len(column))
     known = dict(zip(others, served.evaluate(xp, others, columns), strict=True))
+    slices = Slices()
     for node, place in steps:
-        xp.expression, source = node.text, node.inputs[place]
-        wanted = _type_at(served, source)
+        xp.expression, wanted = node.text, _type_at(served, node.inputs[place])
+        if node.op == "index":
+            column = slices.widen(column, wanted, node.options["parts"])
+            continue
+        beside = [slices.beside(known[at]) for at in _others(node, place)]
         options = node.options | {"wanted": wanted, "place": place}
         try:
             with np.errstate(all="ignore"):
-                column = _UNDO[node.op](
-                    xp, column, *(known[at] for at in _others(node, place)), **options
-                )
+                column = _UNDO[node.op](xp, column, *beside, **options)
         except RowError as error:
             raise in_row(error) from None
-    return write_column(column, values)
+    return write_column(slices.narrow(column), values)
 
 
 def _type_at(served: Served, position: int) -> ColumnType:
@@ -68,20 +72,30 @@ def _others(node: Node, place: int) -> tuple[int, ...]:
 
 
 def _steps(served: Served, feature: str) -> list[Step]:
-    """Down to an input, or to the plain expression inside a scaler or vocabulary."""
+    """The operations down to an input, or to the plain expression inside a scaler or vocabulary."""
     graph = served.fitted.program.graph
     position = served.fitted.program.features[feature]
     steps: list[Step] = []
     while graph[position].op != "input":
         node = graph[position]
-        place = _unknown(served, node)
+        passed = {step.op for step, _ in steps}
+        place = (
+            None if "index" in passed and _regroups(served, position) else _unknown(served, node)
+        )
+        is_final = node.op == "index" and served.fitted.program.edition == FIRST_EDITION
+        if (place is None or is_final) and passed & _FITTED and not graph.analyzers([position]):
+            break
         if place is None:
-            if any(step.op in _FITTED for step, _ in steps) and not graph.analyzers([position]):
-                break
             raise SpecError(f"{feature!r} cannot be inverted, since {node.text} has no inverse")
         steps.append((node, place))
         position = node.inputs[place]
     return steps
+
+
+def _regroups(served: Served, position: int) -> bool:
+    """Whether the way back needs all of a row's values, so that a slice of them will not do."""
+    op = served.fitted.program.graph[position].op
+    return op == "indicator" or (op == "reshape" and _type_at(served, position).is_list)
 
 
 def _unknown(served: Served, node: Node) -> int | None:
@@ -90,6 +104,8 @@ def _unknown(served: Served, node: Node) -> int | None:
         varying = [_varies(served.fitted.program.graph, at) for at in node.inputs]
         solvable = node.options["symbol"] in _OPPOSITES and sum(varying) == 1
         return varying.index(True) if solvable else None
+    if node.op == "bound":  # As in maximum(0, x).
+        return int(not _varies(served.fitted.program.graph, node.inputs[0]))
     if node.op == "cast":
         source, target = _type_at(served, node.inputs[0]).dtype, node.options["dtype"]
         return None if target == "bool" or (source in FLOATS and target not in FLOATS) else 0
@@ -97,7 +113,7 @@ def _unknown(served: Served, node: Node) -> int | None:
         choices = node.options["values"][1:]
         distinct = len(set(map(repr, choices))) == len(choices)
         return 0 if distinct and not isinstance(node.options["values"][0], bool | list) else None
-    return 0 if node.op in _UNDO else None
+    return 0 if node.op in (*_UNDO, "index") else None
 
 
 def _varies(graph: Graph, position: int) -> bool:
@@ -112,7 +128,7 @@ def _varies(graph: Graph, position: int) -> bool:
 def _scale(
     xp: NumpyBackend, y: Column, table: Table, overall: Table, *keys: Column, **options: Any
 ) -> Column:
-    """An unseen key that was given a constant has no way back, and gives NaN."""
+    """Undo a scaler. An unseen key that was given a constant has no way back, and gives NaN."""
     unseen: Any = options["unseen"] if isinstance(options["unseen"], str) else math.nan
     aligned, rows = locate(xp, table, keys, unseen, as_float(xp, y))
     centre, factor, offset = (
@@ -136,9 +152,7 @@ def _token_id(xp: NumpyBackend, y: Column, table: Table, *keys: Column, **option
     id_keys = Column("float64", table.values["id"].astype(np.float64))
     by_id = table.derive("by id", lambda: Table([*table.keys[:-1], id_keys], table.values))
     tokens = _keys_at(xp, by_id, [*(as_key(xp, key) for key in keys), ids], table.keys[-1])
-    if options["wanted"].dtype == "uint64":  # The table holds their bits as int64.
-        return replace(tokens, dtype="uint64", values=tokens.values.view(np.uint64))
-    return tokens
+    return _as_wanted(tokens, options["wanted"])
 
 
 def _pick(xp: NumpyBackend, y: Column, table: Table, **options: Any) -> Column:
@@ -147,7 +161,15 @@ def _pick(xp: NumpyBackend, y: Column, table: Table, **options: Any) -> Column:
         choices, y = (replace(one, values=one.values.astype(np.float32)) for one in (choices, y))
     elif choices.dtype != "bytes":
         choices, y = as_float(xp, choices), as_float(xp, y)
-    return _keys_at(xp, Table([choices], table.values), [y], table.keys[0])
+    keys = _keys_at(xp, Table([choices], table.values), [y], table.keys[0])
+    return _as_wanted(keys, options["wanted"])
+
+
+def _as_wanted(keys: Column, wanted: ColumnType) -> Column:
+    """Keys from a table, which holds the bits of uint64 as int64."""
+    if (keys.dtype, wanted.dtype) != ("int64", "uint64"):
+        return keys
+    return replace(keys, dtype="uint64", values=keys.values.view(np.uint64))
 
 
 def _keys_at(xp: NumpyBackend, table: Table, columns: list[Column], keys: Column) -> Column:
@@ -193,9 +215,12 @@ _UNDO: dict[str, Callable[..., Column]] = {
     "arithmetic": _arithmetic,
     "reshape": _reshape,
     "log1p": _elementwise(lambda y, _: np.expm1(y)),
+    "log": _elementwise(lambda y, _: np.exp(y)),
+    "exp": _elementwise(lambda y, _: np.log(y)),
     "sqrt": _elementwise(lambda y, _: y * y),
     "rescale": _elementwise(lambda y, wanted: y * float(np.iinfo(wanted.dtype).max)),
     "cast": _same_units,
+    "as_time": _same_units,
     "bound": _same_units,
     "fill_missing": _same_units,
 }

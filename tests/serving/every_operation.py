@@ -15,6 +15,8 @@ _TOKENS = [
     b"a\0",
     b"b",
     "é ü".encode(),
+    "\ufeffİ ΟΔΟΣ É\uffff".encode(),
+    b"A\xc3\x89\xed\xa0\x80",
     b" a\x85\xa0b\v c " * 9,
 ]
 
@@ -79,6 +81,17 @@ _PLAIN = """
     pad(stack(id, id), 3); pad(l > 0, 2, False); concat(l, x, ids); concat("<s>", ks, pair)
     concat(t, image); concat(points, [1, 2]); concat(pair, word); concat(ks); row_sum(l > 0)
     row_max(l > 0); row_min(stack(id, id)); row_max(stack(at, at)); row_min(stack(half, half))
+    log(x); exp(t); sin(x); cos(l); floor(x); ceil(t); floor(i); round(l); round(i, -1)
+    cast(round(x, 1), "float64"); cast(round(t, -1), "float64"); minimum(x, y); maximum(l, small)
+    lower(k); lower(pair); strip(ks); replace(k, r"(\\pL)|^$", r"<\\1>"); replace(pair, "", "é")
+    matches(k, r"^.$"); matches(ks, r"(?i)É|\\bb"); extract(k, r"(\\S+)\\s"); extract(ks, "(.)")
+    tokens(k, sep=" "); tokens(word, sep=b"\\xa0b"); ngrams(ks, 2); ngrams(ids, 3); ngrams(pair, 1)
+    year(at); month(i, "ns"); day(at, tz="Asia/Kolkata"); day_of_year(ids * 9999999); minute(at)
+    hour(at, tz="Europe/Zurich"); weekday(image * 9e6, tz="UTC"); hour(at - 0); hour(max(at))
+    at + duration("90m"); at - clip(x, -1e9, 1e9); fill_missing(at, "31 Jan 2024")
+    maximum(at, median(at)); id > i; id == 18446744073709551615; id in [-1, 9223372036854775808]
+    cast(id, "bytes"); hash_bucket(fill_missing(id, 0), 9); where(flag, 7, id); vocabulary(at)
+    hash_bucket(at, 5); at - "2020-01-01"
 """
 EXPRESSIONS = [
     *COLUMNS,

@@ -22,6 +22,8 @@ DATA = {
     [
         ("x", "x"),
         ("z_score(log1p(x))", "x"),
+        ("z_score(log(x))", "x"),
+        ("exp(min_max(maximum(0, sqrt(x))))", "x"),
         ("min_max(sqrt(x), -1, 5, per=[k, i > 6])", "x"),
         ("robust_scale(x, per=vocabulary(k))", "x"),
         ("(x - mean(x, per=k)) / std(x)", "x"),
@@ -40,6 +42,27 @@ def test_a_label_goes_back_to_its_input(make_transform, expression, source):
     found = transform.invert("out", values, keys={"k": DATA["k"], "i": DATA["i"]})
     for row, expected in zip(found, DATA[source], strict=True):
         assert_allclose(row, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("expression", "source"),
+    [
+        ("z_score(t, elementwise=True, per=k)[1, ::-2]", "t[1, ::-2]"),
+        ("min_max(log1p(t), axis=1)[-1][2] * 3", "t[-1, 2]"),
+        ("z_score(reshape(min_max(t, axis=0), 6), elementwise=True)[2:5]", "reshape(t, 6)[2:5]"),
+        ("z_score(x * 0 + 1 + t, per=t > 99)[0]", "(1 + t)[0]"),
+        ("z_score(log1p(t)[0], elementwise=True)", "t[0]"),
+        ("z_score(l, per=k)[-1:]", "l[-1:]"),
+        ("z_score(l, per=l > 0)[::-1][0]", "l[-1]"),
+        ("vocabulary(t)[:, 1]", "t[:, 1]"),
+    ],
+)
+def test_a_slice_goes_back_to_that_slice_of_its_input(make_transform, expression, source):
+    transform = make_transform({"out": expression, "source": source}, DATA)
+    features = transform.apply(DATA)
+    found = transform.invert("out", features["out"], keys=DATA)
+    for row, expected in zip(found.tolist(), features["source"].tolist(), strict=True):
+        assert_allclose(np.array(row, float), np.array(expected, float), atol=1e-3)
 
 
 def test_predictions_equal_scikit_learn(make_transform):
@@ -63,6 +86,8 @@ def test_ids_go_back_to_tokens(make_transform, expression):
 
 def test_the_largest_ids_come_back_exactly(make_transform):
     transform = make_transform("vocabulary(x)", {"x": np.uint64([2**64 - 1])})
+    assert transform.invert("out", [0]).tolist() == [2**64 - 1]
+    transform = make_transform(f"lookup(x, [{2**64 - 1}])", {"x": np.uint64([1])})
     assert transform.invert("out", [0]).tolist() == [2**64 - 1]
 
 
@@ -103,6 +128,8 @@ def test_a_scaled_expression_goes_back_to_that_expression(make_transform):
         "x > 1",
         "i in [5]",
         "mean(x)",
+        "one_hot(i, 9)[1:]",
+        "reshape(z_score(l), [-1, 1])[0]",
         "min_max(bucketize(x, 3))",
         'cast(x, "int64")',
         'lookup(k, {"a": 1, "b": 1})',

@@ -1,5 +1,6 @@
-"""The job, NumPy and the SavedModel give the same features, for every operation."""
+"""The job, NumPy, Keras and the SavedModel give the same features, for every operation."""
 
+import keras
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -76,7 +77,8 @@ def assert_served_equal(tensors, features):
         assert_array_equal(tensor.row_lengths() if is_ragged else 1, lengths, text)
         found = (tensor.values if is_ragged else tensor).numpy()
         assert (found.dtype, found.shape) == (values.dtype, values.shape), text
-        if "**" in text or "log1p" in text:  # The two libraries' maths can differ in the last bit.
+        # The two libraries' maths can differ in the last bit.
+        if "**" in text or text.startswith(("log", "exp(", "sin(", "cos(")):
             assert_allclose(found, values, 2e-7, np.finfo(np.float32).tiny, err_msg=text)
         else:
             assert_array_equal(found, values, text)
@@ -121,11 +123,18 @@ def test_the_saved_model_equals_numpy(transform, model, table):
     seed=st.integers(0, 2**32),
     # TensorFlow flushes subnormal numbers to zero, so stay where products do not reach them.
     floats=st.lists(st.floats(2**-20, 2**20) | st.floats(-(2**20), -(2**-20)), max_size=9),
-    tokens=st.lists(st.binary(max_size=70), max_size=6),
+    tokens=st.lists(st.binary(max_size=70) | st.text(max_size=20).map(str.encode), max_size=6),
 )
 def test_the_saved_model_equals_numpy_on_any_batch(transform, model, rows, seed, floats, tokens):
     table = make_table(rows, seed, floats=floats, tokens=tokens)
     assert_served_equal(model.transform_fn(tensors_of(table)), transform.apply(table))
+
+
+def test_a_keras_model_equals_numpy(transform):
+    inputs = transform.keras_inputs()
+    model = keras.Model(inputs, transform.keras_layer()(inputs))
+    tensors = tensors_of(TEST)
+    assert_served_equal(model({name: tensors[name] for name in inputs}), transform.apply(TEST))
 
 
 def test_a_fixed_batch_size_lets_the_optimiser_change_nothing(transform):

@@ -159,6 +159,13 @@ def as_integer(xp: Backend, column: Column) -> Column:
     return integers
 
 
+def require_text(column: Column) -> Column:
+    if column.dtype != "bytes":
+        advice = "to read a column as text, declare it bytes under source.schema"
+        raise SpecError(f"text is needed here, but this is {column.type}; {advice}")
+    return column
+
+
 def as_text(xp: Backend, column: Column) -> Column:
     if column.dtype == "bytes":
         return column

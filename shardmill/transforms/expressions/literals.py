@@ -1,16 +1,22 @@
-"""Constants."""
+"""Constants, and how they are read beside a column: as a time, or in the column's dtype."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from shardmill.core.columns import Column, Texts
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import FLOATS, INTEGERS
+from shardmill.core.times import read_time
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
 from shardmill.transforms.expressions.registry import operation
+
+_STATISTICS_IN_UNITS = ("min", "max", "mean", "median", "quantiles")
 
 
 def literal_column(values: list[Any], *, timestamps: bool = False) -> Column:
@@ -26,6 +32,8 @@ def literal_column(values: list[Any], *, timestamps: bool = False) -> Column:
             return Column("bytes", Texts.from_list(strings).reshape(items.shape))
         if kinds <= {bool, int, float}:
             dtype = "float64" if float in kinds else "bool" if kinds == {bool} else "int64"
+            if dtype == "int64" and items.max(initial=0) >= 2**63:
+                dtype = "uint64"
             return Column(dtype, items.astype(dtype))
     except (OverflowError, UnicodeError) as error:
         raise SpecError(f"{str(values)[1:-1][:80]} is out of range: {error}") from None
@@ -33,11 +41,18 @@ def literal_column(values: list[Any], *, timestamps: bool = False) -> Column:
 
 
 def _nanoseconds(text: Any) -> int:
+    if not isinstance(text, str) or (nanoseconds := _read_time(text)) is None:
+        example = '"2013-10-01" or "2013-10-01T05:00:00+02:00"'
+        raise SpecError(f"{text!r} is not a time; write one in quotes, like {example}")
+    return nanoseconds
+
+
+@lru_cache(4096)  # A constant is read again for each batch.
+def _read_time(text: str) -> int | None:
     try:
         moment = datetime.fromisoformat(text)
-    except (ValueError, TypeError):
-        example = '"2013-10-01" or "2013-10-01T05:00:00+02:00"'
-        raise SpecError(f"{text!r} is not a time; write one in quotes, like {example}") from None
+    except ValueError:
+        return read_time(text)
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
     return since // timedelta(microseconds=1) * 1000
 
@@ -69,15 +84,58 @@ def in_dtype_of(build: Builder, operand: Expression, other: Expression) -> Expre
 
 
 def like(build: Builder, operand: Expression, other: Expression) -> Expression:
-    """`operand`, read as a time or a narrow float if it is a constant that meets one."""
+    """`operand` as it is compared with `other`: a constant may be a time or a narrow float."""
+    if operand.type.dtype == "bytes" and is_time(build, other):
+        return text_as_time(build, operand)
     if operand.node.op == "constant" and other.type.dtype in FLOATS:
         return build.constant(rounded(operand.node.options["value"], other))
     if other.type.dtype != "timestamp" or operand.type.dtype == "timestamp":
         return operand
-    if operand.node.op == "constant":
-        return build.op("constant", value=operand.node.options["value"], timestamp=True)
-    if not build.graph.columns([operand.position]) and not build.graph.analyzers(
-        [operand.position]
-    ):
+    if build.graph.columns([operand.position]) or build.graph.analyzers([operand.position]):
+        return operand
+    if re.fullmatch(r"\d+ ([-/]) \d+ \1 \d+", operand.node.text):
         raise SpecError(f'write the time in quotes: "{operand.node.text.replace(" ", "")}"')
-    return operand
+    # A time that was computed from numbers may meet one, as in `fill_missing(t, 0) > 0`.
+    if any(one.node.op == "as_time" for one in sources_of(build, other)):
+        return operand
+    raise SpecError(f'{operand.node.text} is not a time; write one in quotes, like "2013-10-01"')
+
+
+def time_beside(build: Builder, operand: Expression, other: Expression) -> Expression:
+    """`operand` as a timestamp, if it stands in for one.
+
+    It does so as text, as a whole number of nanoseconds, or as a statistic of times.
+    """
+    if not is_time(build, other):
+        return operand
+    is_integer = operand.node.op == "constant" and operand.type.dtype == "int64"
+    is_statistic = operand.type.dtype in FLOATS and is_time(build, operand)
+    if other.type.dtype == "timestamp" and (is_integer or is_statistic):
+        return build.op("as_time", operand) if build.edition > FIRST_EDITION else operand
+    return text_as_time(build, operand)
+
+
+def text_as_time(build: Builder, operand: Expression) -> Expression:
+    """`operand`, read as a time if it is constant text."""
+    if operand.node.op != "constant" or operand.type.dtype != "bytes":
+        return operand
+    return build.op("constant", value=operand.node.options["value"], timestamp=True)
+
+
+def is_time(build: Builder, x: Expression) -> bool:
+    """Whether `x` is a timestamp, or a statistic of timestamps such as their mean.
+
+    Such a statistic is a float, of nanoseconds.
+    """
+    node = x.node
+    if node.op == "statistic" and node.options["field"] in _STATISTICS_IN_UNITS:
+        return is_time(build, build[build[node.inputs[0]].node.inputs[0]])
+    if node.op in ("row_mean", "index"):
+        return is_time(build, build[node.inputs[0]])
+    return x.type.dtype == "timestamp"
+
+
+def sources_of(build: Builder, *expressions: Expression) -> list[Expression]:
+    """The expressions, and every column that they are computed from."""
+    positions = build.graph.reach((one.position for one in expressions), through_analyzers=True)
+    return [build[at] for at in positions if isinstance(build[at].sample, Column)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from shardmill.core.columns import Column
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import FLOATS, INTEGERS, ColumnType
 from shardmill.transforms.expressions.alignment import (
@@ -14,26 +15,50 @@ from shardmill.transforms.expressions.alignment import (
     as_integer,
     as_text,
     numbers,
+    only_where,
+    rows_with,
     scalar,
 )
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
-from shardmill.transforms.expressions.registry import function, operation, recipe
+from shardmill.transforms.expressions.literals import is_time, sources_of, text_as_time
+from shardmill.transforms.expressions.registry import function, operation
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _FUNCTIONS = {"//": "floor_divide", "%": "mod", "**": "power"}
-_LOWEST, _OVERFLOW = -(2**63), "an integer overflows int64"
+LOWEST, OVERFLOW = -(2**63), "an integer overflows int64"
 
 
 def binary(build: Builder, left: Expression, right: Expression, symbol: str) -> Expression:
-    """Knowing that `x // 100` is never missing lets serving keep it dense."""
-    if (
-        symbol in ("//", "%")
-        and right.node.op == "constant"
-        and np.all(right.node.options["value"])
-    ):
+    """The node for `left symbol right`."""
+    is_exact = symbol not in ("/", "**") and not {left.type.dtype, right.type.dtype} & {*FLOATS}
+    for operand in (left, right):
+        if is_exact and operand.node.op == "constant" and operand.type.dtype == "uint64":
+            raise SpecError(f"{operand.node.text} is out of range: arithmetic runs in int64")
+    if symbol in ("+", "-"):
+        return _sum(build, left, right, symbol)
+    # Knowing that `x // 100` is never missing lets serving keep it dense.
+    field = {"constant": "value", "duration": "nanoseconds"}.get(right.node.op)
+    if symbol in ("//", "%") and field and np.all(right.node.options[field]):
         return build.op("arithmetic", left, right, symbol=symbol, nonzero=True)
     return build.op("arithmetic", left, right, symbol=symbol)
+
+
+def _sum(build: Builder, left: Expression, right: Expression, symbol: str) -> Expression:
+    """A sum or difference. A timestamp plus or minus nanoseconds is a timestamp."""
+    sides = [left, right]
+    if not any(side.type.dtype in ("timestamp", "bytes") for side in sides):
+        return build.op("arithmetic", *sides, symbol=symbol)
+    has_duration = any(one.node.op == "duration" for one in sources_of(build, *sides))
+    if has_duration or any(is_time(build, side) for side in sides):
+        sides = [text_as_time(build, side) for side in sides]
+    at = int(symbol == "+" and sides[1].type.dtype == "timestamp")  # Where the time stands.
+    is_shifted = sides[at].type.dtype == "timestamp" and not is_time(build, sides[1 - at])
+    if not is_shifted or (build.edition == FIRST_EDITION and not has_duration):
+        return build.op("arithmetic", *sides, symbol=symbol)
+    # Floats become whole nanoseconds first, since float64 would round the time itself.
+    sides = [build.op("as_time", side) if side.type.dtype in FLOATS else side for side in sides]
+    return build.op("as_time", build.op("arithmetic", *sides, symbol=symbol))
 
 
 @operation
@@ -49,56 +74,31 @@ def arithmetic(
         if left.dtype == "int64":
             rough = _OPERATORS[symbol](xp.cast(a, "float64"), xp.cast(b, "float64"))
             wrapped = xp.math("abs", rough - xp.cast(result, "float64")) > 2.0**62
-            xp.fail_if(aligned.rows_with(wrapped), _OVERFLOW)
+            xp.fail_if(aligned.rows_with(wrapped), OVERFLOW)
         return aligned.column(left.dtype, result)
     if left.dtype == "float64":
         return aligned.column("float64", xp.math(_FUNCTIONS[symbol], a, b))
-    wraps = (a == _LOWEST) & (b == -1)
+    wraps = (a == LOWEST) & (b == -1)
     if symbol == "//":
-        xp.fail_if(aligned.rows_with(wraps), _OVERFLOW)
+        xp.fail_if(aligned.rows_with(wraps), OVERFLOW)
     divisor = xp.where((b == 0) | wraps, scalar(xp, 1), b)
     result = aligned.column("int64", xp.math(_FUNCTIONS[symbol], a, divisor))
     if nonzero:
         return result
     # An integer has no infinity, so division by zero gives a missing row.
-    by_zero = aligned.rows_with(b == 0)
-    outcome = align(xp, result, Column("bool", by_zero, ~by_zero))
-    return outcome.column("int64", outcome.values[0])
-
-
-@function
-def abs_(xp: Backend, x: Column) -> Column:
-    (x,) = numbers(xp, x)
-    if x.dtype == "int64":
-        xp.fail_if(align(xp, x).rows_with(x.values == _LOWEST), _OVERFLOW)
-    return replace(x, values=xp.math("abs", x.values))
-
-
-@function
-def log1p(xp: Backend, x: Column) -> Column:
-    return replace(x, dtype="float64", values=xp.math("log1p", as_float(xp, x).values))
-
-
-@function
-def sqrt(xp: Backend, x: Column) -> Column:
-    return replace(x, dtype="float64", values=xp.math("sqrt", as_float(xp, x).values))
-
-
-@recipe
-def clip(
-    build: Builder, x: Expression, low: Expression | None = None, high: Expression | None = None
-) -> Expression:
-    if not low and not high:
-        raise SpecError("clip needs low, high or both")
-    x = build.op("bound", x, low, by="maximum") if low else x
-    return build.op("bound", x, high, by="minimum") if high else x
+    return only_where(xp, ~aligned.rows_with(b == 0), result)
 
 
 @operation
-def bound(xp: Backend, x: Column, limit: Column, *, by: str) -> Column:
-    x, limit = numbers(xp, x, limit)
-    aligned = align(xp, x, limit)
-    return aligned.column(x.dtype, xp.math(by, *aligned.values))
+def as_time(xp: Backend, x: Column) -> Column:
+    """Nanoseconds since 1970 as a timestamp. A float is rounded, and NaN makes its row missing."""
+    if x.dtype in FLOATS:
+        x = as_float(xp, x)
+        has_nan = rows_with(xp, replace(x, dtype="bool", values=xp.math("isnan", x.values)))
+        x = cast(
+            xp, only_where(xp, ~has_nan, replace(x, values=xp.math("rint", x.values))), "int64"
+        )
+    return replace(as_integer(xp, x), dtype="timestamp")
 
 
 @function
@@ -111,7 +111,7 @@ def rescale(xp: Backend, x: Column) -> Column:
 
 @function
 def cast(xp: Backend, x: Column, dtype: str) -> Column:
-    """A float is cut towards zero. A value that the integer type cannot hold is an error."""
+    """The column in another dtype. Floats are cut towards zero, and what does not fit fails."""
     dtype = ColumnType.parse(dtype).dtype
     if dtype == x.dtype:
         return x

@@ -19,7 +19,7 @@ from shardmill.transforms.expressions.alignment import (
 )
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
-from shardmill.transforms.expressions.literals import in_dtype_of
+from shardmill.transforms.expressions.literals import in_dtype_of, time_beside
 from shardmill.transforms.expressions.registry import operation, recipe
 
 MAX_PAD = 100_000
@@ -46,7 +46,7 @@ def concat(build: Builder, *parts: Expression) -> Expression:
     if not any(part.type.shape for part in parts):
         raise SpecError("concat needs a list or tensor; for single values use stack, or cross")
     widest = max(parts, key=lambda part: len(part.type.shape))
-    return build.op("concat", *(in_dtype_of(build, part, widest) for part in parts))
+    return build.op("concat", *(_beside(build, part, widest) for part in parts))
 
 
 @operation
@@ -66,6 +66,11 @@ def concat_(xp: Backend, *columns: Column) -> Column:
     present = all_of(*(part.valid for part in parts if part.offsets is None))
     lists = [as_list(xp, replace(part, valid=None)) for part in parts]
     return only_where(xp, present, _join_lists(xp, lists))
+
+
+def _beside(build: Builder, item: Expression, items: Expression) -> Expression:
+    """A constant in the dtype of the items that it joins, if it can be."""
+    return in_dtype_of(build, time_beside(build, item, items), items)
 
 
 def _as_one_item(xp: Backend, column: Column) -> Column:
@@ -105,7 +110,7 @@ def pad(
     side: Literal["start", "end"] = "end",
 ) -> Expression:
     value = value or build.constant("" if x.type.dtype == "bytes" else 0)
-    return build.op("pad", x, in_dtype_of(build, value, x), length=length, side=side)
+    return build.op("pad", x, _beside(build, value, x), length=length, side=side)
 
 
 @operation

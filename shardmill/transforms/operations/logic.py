@@ -4,11 +4,14 @@ import operator
 from dataclasses import replace
 
 from shardmill.core.columns import Column
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import SpecError
+from shardmill.core.schema import INTEGERS
 from shardmill.transforms.expressions.alignment import (
     align,
     all_of,
     as_float,
+    as_key,
     common,
     is_present,
     rows_with,
@@ -16,7 +19,9 @@ from shardmill.transforms.expressions.alignment import (
     with_item_shape,
 )
 from shardmill.transforms.expressions.backend import Backend
-from shardmill.transforms.expressions.registry import function, operation
+from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.literals import in_dtype_of, time_beside
+from shardmill.transforms.expressions.registry import function, operation, recipe
 
 _TESTS = {
     "==": operator.eq, "!=": operator.ne,
@@ -32,6 +37,9 @@ def _condition(column: Column) -> Column:
 
 @operation
 def compare(xp: Backend, left: Column, right: Column, *, symbol: str) -> Column:
+    dtypes = {left.dtype, right.dtype}
+    if "uint64" in dtypes and dtypes <= {*INTEGERS}:
+        return _compare_unsigned(xp, left, right, symbol)
     left, right = common(xp, left, right)
     aligned = align(xp, left, right)
     a, b = aligned.values
@@ -44,6 +52,18 @@ def compare(xp: Backend, left: Column, right: Column, *, symbol: str) -> Column:
     return aligned.column("bool", _TESTS[symbol](a, b))
 
 
+def _compare_unsigned(xp: Backend, left: Column, right: Column, symbol: str) -> Column:
+    """Compare integers by their bits as int64, unless just one of them is too large for that."""
+    aligned = align(xp, as_key(xp, left), as_key(xp, right))
+    a, b = aligned.values
+    a_large, b_large = (
+        xp.cast(bits < 0, "int64") * int(side.dtype == "uint64")
+        for side, bits in ((left, a), (right, b))
+    )
+    test = _TESTS[symbol]
+    return aligned.column("bool", xp.where(a_large == b_large, test(a, b), test(a_large, b_large)))
+
+
 @operation
 def not_(xp: Backend, x: Column) -> Column:
     return replace(x, values=~_condition(x).values)
@@ -51,7 +71,7 @@ def not_(xp: Backend, x: Column) -> Column:
 
 @operation
 def or_(xp: Backend, left: Column, right: Column) -> Column:
-    """As in SQL, true beside missing is true: `is_missing(x) or x > 0` keeps the missing rows."""
+    """Either condition. As in SQL, true beside missing is true: see `is_missing(x) or x > 0`."""
     aligned = align(xp, _condition(left), _condition(right))
     if left.type.shape or right.type.shape or aligned.valid is None:
         return aligned.column("bool", aligned.values[0] | aligned.values[1])
@@ -74,10 +94,32 @@ def all_(xp: Backend, x: Column) -> Column:
     return not_(xp, any_(xp, not_(xp, x)))
 
 
-@function
-def where(xp: Backend, condition: Column, if_true: Column, if_false: Column) -> Column:
-    """With one condition a row, only the chosen side has to be present."""
-    if_true, if_false = common(xp, if_true, if_false)
+@recipe
+def where(
+    build: Builder, condition: Expression, if_true: Expression, if_false: Expression
+) -> Expression:
+    choices, options = _choices(build, if_true, if_false)
+    return build.op("where", condition, *choices, **options)
+
+
+def _choices(
+    build: Builder, a: Expression, b: Expression
+) -> tuple[list[Expression], dict[str, bool]]:
+    """Two values that stand in for each other, and the options that keep uint64 ids whole."""
+    choices = [time_beside(build, a, b), time_beside(build, b, a)]
+    if build.edition > FIRST_EDITION and "uint64" in (a.type.dtype, b.type.dtype):
+        ids = [in_dtype_of(build, a, b), in_dtype_of(build, b, a)]
+        if all(one.type.dtype == "uint64" for one in ids):
+            return ids, {"unsigned": True}
+    return choices, {}
+
+
+@operation
+def where_(
+    xp: Backend, condition: Column, if_true: Column, if_false: Column, *, unsigned: bool = False
+) -> Column:
+    """One of two columns. With one condition a row, only the chosen side has to be present."""
+    if_true, if_false = (if_true, if_false) if unsigned else common(xp, if_true, if_false)
     sides = (if_true, if_false)
     if _condition(condition).type.shape or any(side.offsets is not None for side in sides):
         aligned = align(xp, condition, if_true, if_false)
@@ -99,16 +141,22 @@ def is_nan(xp: Backend, x: Column) -> Column:
     return replace(x, dtype="bool", values=xp.math("isnan", as_float(xp, x).values))
 
 
-@function
-def fill_missing(xp: Backend, x: Column, value: Column) -> Column:
-    """A missing or empty list becomes a list of the one value."""
+@recipe
+def fill_missing(build: Builder, x: Expression, value: Expression) -> Expression:
+    choices, options = _choices(build, x, value)
+    return build.op("fill_missing", *choices, **options)
+
+
+@operation
+def fill_missing_(xp: Backend, x: Column, value: Column, *, unsigned: bool = False) -> Column:
+    """`value` where `x` is missing. A missing or empty list becomes a list of that one value."""
     present = is_present(xp, x)
     if x.offsets is None and value.offsets is None:
-        result = where(xp, Column("bool", present), x, value)
+        result = where_(xp, Column("bool", present), x, value, unsigned=unsigned)
         return replace(result, valid=None) if value.valid is None else result
     if x.offsets is None or value.type.shape not in ((), x.item_shape):
         raise SpecError(f"{x.type} cannot be filled with {value.type}")
-    x, value = common(xp, x, value)
+    x, value = (x, value) if unsigned else common(xp, x, value)
     is_filled = ~present & is_present(xp, value)
     offsets = x.offsets + xp.offsets(xp.cast(is_filled, "int64"))
     fills = xp.take(value.values, xp.nonzero(is_filled))

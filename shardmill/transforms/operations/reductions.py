@@ -21,6 +21,7 @@ from shardmill.transforms.expressions.alignment import (
 )
 from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.registry import function
+from shardmill.transforms.operations.arithmetic import OVERFLOW
 
 Axes = OneOrMore[int] | None  # Of one row. None means all.
 
@@ -110,7 +111,7 @@ def row_sum(xp: Backend, x: Column, axis: Axes = None) -> Column:
         return groups.column("float64", floats)
     sums = groups.fold("add", 0, groups.values)
     wrapped = xp.math("abs", floats - xp.cast(sums, "float64")) > 2.0**62
-    xp.fail_if(rows_with(xp, groups.column("bool", wrapped)), "an integer overflows int64")
+    xp.fail_if(rows_with(xp, groups.column("bool", wrapped)), OVERFLOW)
     return groups.column("int64", sums)
 
 

@@ -123,7 +123,9 @@ def one_hot(
     """Ids as rows of 0 and 1. Without `depth`, there is a place for each id that `x` can have."""
     node = x.node
     if depth is None and node.op == "token_id":
-        return build.op("indicator", x, build[node.inputs[1]], depth=node.options["oov_buckets"])
+        reserved = {"reserve": node.options["reserve"]} if node.options.get("reserve") else {}
+        table, buckets = build[node.inputs[1]], node.options["oov_buckets"]
+        return build.op("indicator", x, table, depth=buckets, **reserved)
     if depth is None and node.op == "bucket":
         depth = build[node.inputs[1]].sample.values["quantiles"].shape[-1] + 1
     if depth is None and node.op == "hash_bucket":
@@ -136,11 +138,13 @@ def one_hot(
 
 
 @operation
-def indicator(xp: Backend, x: Column, vocabulary: Table | None = None, *, depth: int) -> Column:
+def indicator(
+    xp: Backend, x: Column, vocabulary: Table | None = None, *, depth: int, reserve: int = 0
+) -> Column:
     """The operation of `one_hot`. An id outside the depth, such as -1, gives all zeros."""
     if vocabulary is not None:
         size = vocabulary.derive("size", lambda: int(vocabulary.values["id"].max(initial=-1)) + 1)
-        depth = max(depth + size, 1)
+        depth = max(depth + max(size, reserve), 1)
     if depth > MAX_ONE_HOT:
         raise SpecError(f"{xp.expression} has depth {depth}, and the limit is {MAX_ONE_HOT}")
     ids = with_item_shape(xp, as_integer(xp, x).values, (*x.item_shape, 1))

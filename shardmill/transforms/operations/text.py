@@ -1,4 +1,4 @@
-"""Operations on text. Integers are taken as their decimal digits."""
+"""Operations on text. Where it is joined or hashed, an integer is its decimal digits."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -7,12 +7,22 @@ from pydantic import Field
 
 from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
-from shardmill.transforms.expressions.alignment import align, as_text
+from shardmill.transforms.expressions.alignment import (
+    align,
+    as_list,
+    as_text,
+    item_places,
+    list_lengths,
+    only_where,
+    require_text,
+    scalar,
+)
 from shardmill.transforms.expressions.backend import Backend
-from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.builder import Builder, Expression, to_json
 from shardmill.transforms.expressions.registry import function, operation, recipe
 
 Buckets = Annotated[int, Field(ge=1, lt=2**63)]
+MAX_NGRAM = 16
 
 
 @function
@@ -36,9 +46,42 @@ def join(xp: Backend, *columns: Column, separator: str) -> Column:
 
 
 @function
-def tokens(xp: Backend, x: Column) -> Column:
-    if x.dtype != "bytes" or x.type.shape:
+def lower(xp: Backend, x: Column) -> Column:
+    return replace(x, values=xp.lower(require_text(x).values))
+
+
+@function
+def strip(xp: Backend, x: Column) -> Column:
+    return replace(x, values=xp.strip(require_text(x).values))
+
+
+@recipe
+def tokens(build: Builder, x: Expression, sep: str | bytes | None = None) -> Expression:
+    if sep is not None and not sep:
+        raise SpecError("sep cannot be empty; leave it out to cut at white space")
+    return build.op("tokens", x, **({"sep": to_json(sep)} if sep else {}))
+
+
+@operation
+def tokens_(xp: Backend, x: Column, *, sep: str | None = None) -> Column:
+    if require_text(x).type.shape:
         raise SpecError(f"tokens needs one string a row, but this is {x.type}")
-    words, offsets = xp.tokens(x.values)
-    present = align(xp, Column("bytes", words, None, offsets), x)
-    return present.column("bytes", present.values[0])
+    if sep:
+        words, offsets = xp.tokens_between(x.values, sep.encode(errors="surrogateescape"))
+    else:
+        words, offsets = xp.tokens(x.values)
+    return only_where(xp, x.valid, Column("bytes", words, None, offsets))
+
+
+@function
+def ngrams(xp: Backend, x: Column, n: Annotated[int, Field(ge=1, le=MAX_NGRAM)]) -> Column:
+    """Each run of `n` neighbours in a list, joined by spaces."""
+    if len(x.type.shape) != 1:
+        advice = "; use ngrams(tokens(x), n)" * (not x.type.shape)
+        raise SpecError(f"ngrams needs a list of tokens, but this is {x.type}{advice}")
+    x = as_text(xp, as_list(xp, x))
+    offsets = xp.offsets(xp.math("maximum", list_lengths(x) - (n - 1), scalar(xp, 0)))
+    rows, places = item_places(xp, offsets)
+    firsts = xp.take(x.offsets, rows) + places
+    joined = xp.join([xp.take(x.values, firsts + step) for step in range(n)], b" ")
+    return replace(x, values=joined, offsets=offsets)

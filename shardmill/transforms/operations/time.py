@@ -1,34 +1,150 @@
-"""Parts of a timestamp, in UTC. A plain number counts `unit`s since 1970."""
+"""Durations, and the parts of a time. A plain number counts `unit`s since 1970."""
 
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
+
 from shardmill.core.columns import Column
+from shardmill.core.durations import read_duration
+from shardmill.core.edition import FIRST_EDITION
+from shardmill.core.errors import SpecError
 from shardmill.core.schema import FLOATS
-from shardmill.transforms.expressions.alignment import as_float, as_integer, scalar
-from shardmill.transforms.expressions.backend import Backend
-from shardmill.transforms.expressions.registry import function
+from shardmill.core.zones import ZONES_END, zone_table
+from shardmill.transforms.expressions.alignment import (
+    as_float,
+    as_integer,
+    filled,
+    rows_with,
+    scalar,
+)
+from shardmill.transforms.expressions.backend import Array, Backend
+from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.literals import is_time, sources_of
+from shardmill.transforms.expressions.registry import operation, recipe
+from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.operations.arithmetic import cast
 
 Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_YEAR_1, _YEAR_10000 = np.array(["0001", "10000"], "M8[s]").astype(np.int64).tolist()
+
+# The calendar repeats every 400 years. These are the days since 1970 on which its months start.
+_MONTH_STARTS = np.arange(400 * 12 + 1).astype("M8[M]").astype("M8[D]").astype(np.int64)
+
+
+@recipe
+def duration(build: Builder, text: str) -> Expression:
+    try:
+        return build.op("duration", nanoseconds=read_duration(text))
+    except ValueError as error:
+        raise SpecError(f"{text[:80]!r}: {error}") from None
+
+
+@operation
+def duration_(xp: Backend, *, nanoseconds: int) -> Column:
+    return Column("int64", filled(xp, nanoseconds, xp.rows))
+
+
+def _define(part: str) -> None:
+    def read(
+        build: Builder, x: Expression, unit: Unit = "s", *, tz: str | None = None
+    ) -> Expression:
+        # A number that comes from a timestamp may well be nanoseconds, which must not pass for
+        # seconds.
+        doubtful = (
+            build.edition > FIRST_EDITION
+            and unit == "s"
+            and x.type.dtype != "timestamp"
+            and any(one.type.dtype == "timestamp" for one in sources_of(build, x))
+        )
+        if part in ("hour", "weekday") and tz is None and not doubtful:
+            return build.op(part, x, unit=unit)
+        zone = [] if tz is None else [_zone(build, tz)]
+        seconds = build.op("local_seconds", x, *zone, unit="ns" if is_time(build, x) else unit)
+        if part in ("hour", "weekday", "minute"):
+            return build.op(part, seconds, unit="s")
+        return build.op("date_part", seconds, part=part)
+
+    read.__name__ = part
+    recipe(read)
+
+
+for _part in ("year", "month", "day", "day_of_year", "weekday", "hour", "minute"):
+    _define(_part)
+
+
+def _zone(build: Builder, name: str) -> Expression:
+    """The zone as the fit that is reused has it, or else as the tz database has it today."""
+    for node in build.earlier.nodes if build.earlier else ():
+        if node.op == "time_zone" and node.options["zone"] == name:
+            return build.op("time_zone", **node.options)
+    changes, shifts = zone_table(name)
+    return build.op("time_zone", zone=name, changes=changes, shifts=shifts)
+
+
+@operation
+def time_zone(xp: Backend, *, zone: str, changes: list[int], shifts: list[int]) -> Table:
+    """Each shift from UTC, and the second from which it holds."""
+    starts = np.array([np.iinfo(np.int64).min, *changes])
+    return Table([], {"start": starts, "shift": np.array(shifts)})
+
+
+@operation
+def local_seconds(xp: Backend, x: Column, zone: Table | None = None, *, unit: str) -> Column:
+    """The seconds since 1970 on the clocks of a zone, or of UTC."""
+    seconds = _steps(xp, x, unit, 1)
+    if x.dtype != "timestamp":
+        end, last = (_YEAR_10000, 9999) if zone is None else (ZONES_END, 2262)
+        outside = replace(x, dtype="bool", values=(seconds < _YEAR_1) | (seconds >= end))
+        cause = f'a number of {unit} is outside the years 1 to {last}; set unit="ms", "us" or "ns"'
+        xp.fail_if(rows_with(xp, outside), cause)
+    if zone is not None:
+        period = xp.rank(zone.values["start"], seconds) - 1
+        seconds = seconds + xp.take(xp.constant(zone.values["shift"]), period)
+    return replace(x, dtype="int64", values=seconds)
+
+
+@operation
+def date_part(xp: Backend, seconds: Column, *, part: str) -> Column:
+    """The year, month, day or day of the year. The last three count from 1."""
+    days, cycle = _steps(xp, seconds, "s", 86400), scalar(xp, _MONTH_STARTS[-1])
+    days_in_cycle, starts = xp.math("mod", days, cycle), xp.constant(_MONTH_STARTS)
+    months = xp.rank(_MONTH_STARTS, days_in_cycle) - 1
+    if part == "year":
+        values = 1970 + 400 * xp.math("floor_divide", days, cycle) + months // 12
+    elif part == "month":
+        values = months % 12 + 1
+    else:
+        values = days_in_cycle - xp.take(starts, months if part == "day" else months // 12 * 12) + 1
+    return replace(seconds, values=values)
+
+
+@operation
+def minute(xp: Backend, x: Column, unit: str) -> Column:
+    return _cycle(xp, x, unit, 60, 0, 60)
+
+
+@operation
+def hour(xp: Backend, x: Column, unit: str) -> Column:
+    return _cycle(xp, x, unit, 3600, 0, 24)
+
+
+@operation
+def weekday(xp: Backend, x: Column, unit: str) -> Column:
+    """The day of the week, with Monday as 0. The first of January 1970 was a Thursday."""
+    return _cycle(xp, x, unit, 86400, 3, 7)
 
 
 def _cycle(xp: Backend, x: Column, unit: str, seconds: int, start: int, period: int) -> Column:
+    steps = _steps(xp, x, unit, seconds)
+    return replace(x, dtype="int64", values=xp.math("mod", steps + start, scalar(xp, period)))
+
+
+def _steps(xp: Backend, x: Column, unit: str, seconds: int) -> Array:
+    """How many whole steps of so many seconds have passed since 1970."""
     if x.dtype in FLOATS:
         floats = as_float(xp, x)
         x = cast(xp, replace(floats, values=xp.math("floor", floats.values)), "int64")
     step = scalar(xp, seconds * _PER_SECOND["ns" if x.dtype == "timestamp" else unit])
-    steps = xp.math("floor_divide", as_integer(xp, x).values, step)
-    return replace(x, dtype="int64", values=xp.math("mod", steps + start, scalar(xp, period)))
-
-
-@function
-def hour(xp: Backend, x: Column, unit: Unit = "s") -> Column:
-    return _cycle(xp, x, unit, 3600, 0, 24)
-
-
-@function
-def weekday(xp: Backend, x: Column, unit: Unit = "s") -> Column:
-    """Monday is 0. The first of January 1970 was a Thursday."""
-    return _cycle(xp, x, unit, 86400, 3, 7)
+    return xp.math("floor_divide", as_integer(xp, x).values, step)
