@@ -168,10 +168,14 @@ def report(
 def export(
     dataset: _Dataset,
     folder: Annotated[str, Argument(metavar="DIR", help="Where to write the SavedModel.")],
+    functions: Annotated[
+        str | None,
+        Option(metavar="FILE", help="The .py file or module of the features' own functions."),
+    ] = None,
 ) -> None:
     """Save a dataset's fitted transform as a SavedModel."""
     with reporting_failures():
-        transform = shardmill.load_transform(dataset)
+        transform = shardmill.load_transform(dataset, functions=functions)
         transform.export(folder)
         for column, name in transform.signature_names.items():
             if name != column:

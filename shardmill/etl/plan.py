@@ -80,6 +80,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     program = compile_program(
         spec,
         source.schema,
+        folder=spec.folder,
         derived=source.derived,
         earlier=earlier.program if earlier else None,
         edition=spec.source.edition,

@@ -15,6 +15,7 @@ from shardmill.serving.served import Served
 from shardmill.serving.statistics import statistics
 from shardmill.transforms.cardinalities import cardinalities
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.own.function import load_functions
 
 if TYPE_CHECKING:
     import keras
@@ -26,9 +27,21 @@ if TYPE_CHECKING:
 _Frame = TypeVar("_Frame")  # An Arrow table or batch, or a pandas frame.
 
 
-def load_transform(path: str | os.PathLike[str]) -> "Transform":
-    """The fit of a dataset, or of a copy of its folder of fitted state."""
-    return Transform(Served.open(os.fspath(path)))
+def load_transform(
+    path: str | os.PathLike[str], *, functions: str | os.PathLike[str] | None = None
+) -> "Transform":
+    """The fit of a dataset, or of a copy of its folder of fitted state.
+
+    A fit holds no code. If its features call own functions, `functions` names their `.py` file or
+    their module.
+    """
+    served = Served.open(os.fspath(path))
+    if functions is not None:
+        program = served.fitted.program
+        program.graph.functions = load_functions(os.fspath(functions), os.getcwd())
+        for call in program.graph.own_calls(served.features().values()):
+            call.find(program.graph.functions)
+    return Transform(served)
 
 
 class Transform:
@@ -122,6 +135,9 @@ class Transform:
         """A Keras 3 layer from a dict of raw tensors to a dict of features."""
         from shardmill.serving.keras_layer import TransformLayer
 
+        graph = self._served.fitted.program.graph
+        for call in graph.own_calls(self._served.features().values()):
+            call.twin(call.find(graph.functions))  # Now, and not when the model is first called.
         return TransformLayer(self._tensors, name=name)
 
     def export(self, folder: str | os.PathLike[str]) -> None:

@@ -1,6 +1,8 @@
 """The sections of a spec that say what happens to the rows."""
 
 import math
+import os
+import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
@@ -26,6 +28,14 @@ def _no_own_name(name: str) -> str:
     return name
 
 
+def _file_or_module(value: Any) -> Any:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(text, str) and not re.fullmatch(r".*[^/]\.py|\w+(\.\w+)*", text):
+        raise ValueError("name a .py file, such as text.py, or a module, such as company.text")
+    return text
+
+
+ModuleReference = Annotated[str, BeforeValidator(_file_or_module)]
 ExpressionText = Annotated[str, BeforeValidator(_expression_text), Field(min_length=1)]
 FeatureName = Annotated[str, AfterValidator(_no_own_name)]
 Literals = Annotated[bool | int | float | str, BeforeValidator(_date_as_text)]
@@ -98,6 +108,8 @@ class DownsampleSpec(Section):
 class RowsSpec(Section):
     """All that happens between reading and writing."""
 
+    functions: ModuleReference | None = None
+    """A .py file beside the spec, or an installed module, whose functions expressions may call."""
     filter: OneOrMore[ExpressionText] = []
     """Keep the rows where all of these hold."""
     split: SplitSpec | None = None

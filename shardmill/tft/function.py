@@ -2,93 +2,57 @@
 
 import hashlib
 import inspect
-import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module, invalidate_caches
-from importlib.machinery import PathFinder
-from traceback import extract_tb
-from types import ModuleType
 from typing import Any
 
 from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.core.user_code import UserModule, describe
 
 AT = ("preprocessing_fn",)
 
 
 class Function:
-    """Pickled as its reference, so that a worker also looks in the spec's folder first."""
+    """The function that `module:name` refers to. A pickle of it holds only that reference."""
 
     def __init__(self, reference: str, folder: str) -> None:
-        self.reference, self._folder = reference, folder
-        module_name, _, name = reference.partition(":")
-        self._module = _import(module_name, folder)
-        if not callable(getattr(self._module, name, None)):
-            known = [name for name, one in vars(self._module).items() if inspect.isfunction(one)]
-            message = f"{module_name} has no function {name!r}; {did_you_mean(name, known)}"
-            raise SpecError(message, AT)
-        self.call = getattr(self._module, name)
+        self.reference = reference
+        module_name, _, self._name = reference.partition(":")
+        self._code = UserModule(module_name, folder)
+        try:
+            names = vars(self._code.module)
+        except SpecError as error:
+            raise SpecError(str(error), AT) from error
+        if not callable(getattr(self._code.module, self._name, None)):
+            known = [name for name, one in names.items() if inspect.isfunction(one)]
+            advice = did_you_mean(self._name, known)
+            raise SpecError(f"{module_name} has no function {self._name!r}; {advice}", AT)
 
     @classmethod
     def fresh(cls, reference: str, folder: str) -> "Function":
-        """An earlier job of this process may have used an older file, or another of the name."""
-        name = reference.partition(":")[0]
-        top = name.partition(".")[0]
-        invalidate_caches()
-        found = PathFinder.find_spec(top, [folder])
-        if found and top != "__main__" and top in sys.modules:
-            origin = getattr(sys.modules[top], "__file__", None)
-            if origin == found.origin:
-                sys.modules.pop(name, None)
-            elif found.origin:
-                for loaded in [one for one in sys.modules if f"{one}.".startswith(f"{top}.")]:
-                    del sys.modules[loaded]
         return cls(reference, folder)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self.reference, self._folder)
+    @property
+    def call(self) -> Any:
+        return getattr(self._code.module, self._name)
 
     def __call__(self, inputs: dict[str, Any]) -> Any:
-        return self.call(inputs)
+        with self._code.importable():
+            return self.call(inputs)
 
     @property
     def digest(self) -> str:
-        for holder in (self._module, self.call):  # In a notebook, only the function has source.
+        for holder in (self._code.module, self.call):  # In a notebook, only the latter has source.
             with suppress(OSError, TypeError):
                 return hashlib.sha256(inspect.getsource(holder).encode()).hexdigest()
         return ""
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
+        """Turns a failure of the function into a `SpecError` that names its line."""
         try:
             yield
         except SpecError:
             raise
         except Exception as error:
-            raise SpecError(f"{self.reference} failed: {_describe(error)}", AT) from error
-
-
-def _import(name: str, folder: str) -> ModuleType:
-    sys.path.insert(0, folder)
-    try:
-        return import_module(name)
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            message = f"there is no module {name!r} in {folder} or among the installed packages"
-            raise SpecError(message, AT) from None
-        raise SpecError(f"importing {name} failed: {_describe(error)}", AT) from error
-    finally:
-        sys.path.remove(folder)
-
-
-def _describe(error: Exception) -> str:
-    """The cause, and the innermost place in code that is not a library's."""
-    cause = f"{type(error).__name__}: {error}"
-    frames = [(frame.filename, frame.lineno) for frame in extract_tb(error.__traceback__)]
-    if rewritten := getattr(error, "ag_error_metadata", None):  # AutoGraph ran a copy of the code.
-        cause = rewritten.cause_message
-        frames = [(frame.filename, frame.lineno) for frame in rewritten.translated_stack[::-1]]
-    library = re.compile(r"^<|site-packages|/contextlib\.py|/importlib/|/shardmill/tft/")
-    places = [f" ({file}, line {line})" for file, line in frames if not library.search(file)]
-    return cause + "".join(places[-1:])
+            raise SpecError(f"{self.reference} failed: {describe(error)}", AT) from error

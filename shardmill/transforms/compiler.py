@@ -1,5 +1,6 @@
 """From a spec's expressions, and the input schema, to a program."""
 
+import os
 from collections.abc import Collection, Sequence
 
 from shardmill.core.edition import EDITION
@@ -7,9 +8,10 @@ from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.rows import TRAIN
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
-from shardmill.transforms.expressions import registry
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
 from shardmill.transforms.operations.lookup import is_in, map_values
+from shardmill.transforms.own.call import OWN
+from shardmill.transforms.own.function import load_functions
 from shardmill.transforms.patterns import Patterns
 from shardmill.transforms.program import Program, Rule, Splitter
 from shardmill.transforms.scope import Place, Scope, at
@@ -22,6 +24,7 @@ def compile_program(
     schema: Schema,
     *,
     read_lines: ReadLines,
+    folder: str | None = None,
     derived: Collection[str] = (),
     source_columns: Sequence[str] | None = None,
     earlier: Program | None = None,
@@ -30,13 +33,15 @@ def compile_program(
     """Compile a spec, or raise a `SpecError` that knows the place of the mistake.
 
     Args:
+        folder: Where the path in `functions` starts. By default, the current folder.
         derived: The columns that come from a file's name, and are no part of a row's content.
         source_columns: The source's own columns, if `schema` has more. `cols` sees only these.
         earlier: The program of a fit that is reused. What its `cols` matched is frozen.
     """
-    build = Builder(schema, read_lines, edition, earlier.graph if earlier else None)
+    functions = load_functions(spec.functions, folder or os.getcwd())
+    build = Builder(schema, read_lines, edition, earlier.graph if earlier else None, functions)
     own = list(schema if source_columns is None else source_columns)
-    patterns = Patterns(own, earlier.patterns if earlier else {}, registry.FUNCTIONS)
+    patterns = Patterns(build, own, earlier.patterns if earlier else {})
     content = [name for name in own if name not in derived]
     return _Compiler(spec, build, patterns, content).program()
 
@@ -91,7 +96,7 @@ class _Compiler:
         self._build.text, origin = feature.node.text, feature
         while origin.node.op in ("reshape", "index"):
             origin = self._build[origin.node.inputs[0]]
-        if feature.type.dtype == "float64" and origin.node.op not in ("input", "cast"):
+        if feature.type.dtype == "float64" and origin.node.op not in ("input", "cast", OWN):
             return self._build.op("cast", feature, dtype="float32")
         if feature.type.dtype in ("bool", "timestamp"):
             return self._build.op("cast", feature, dtype="int64")

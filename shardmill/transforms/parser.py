@@ -17,8 +17,9 @@ from shardmill.transforms.expressions.builder import Builder, Expression, Keys
 from shardmill.transforms.expressions.literals import like
 from shardmill.transforms.operations.arithmetic import binary
 from shardmill.transforms.operations.lookup import is_in
+from shardmill.transforms.own.call import OWN, Call
 from shardmill.transforms.patterns import Patterns, is_cols
-from shardmill.transforms.syntax import index_part, literal, name_in
+from shardmill.transforms.syntax import index_part, is_literal, literal, name_in
 
 _ARITHMETIC = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/",
@@ -107,7 +108,7 @@ class Parser:
                 ]
                 return reduce(lambda a, b: build.op("and", a, b), tests)
             case ast.IfExp(condition, if_true, if_false):
-                return self._call("where", [condition, if_true, if_false], [])
+                return self._built_in("where", [condition, if_true, if_false], {})
             case ast.Subscript(value, index):
                 parts = index.elts if isinstance(index, ast.Tuple) else [index]
                 return build.op("index", visit(value), parts=[index_part(part) for part in parts])
@@ -131,18 +132,41 @@ class Parser:
     def _call(
         self, name: str, arguments: list[ast.expr], keywords: list[ast.keyword]
     ) -> Expression:
-        if name not in registry.FUNCTIONS:
-            raise SpecError(f"no function {name!r}; {did_you_mean(name, registry.FUNCTIONS)}")
-        function = registry.FUNCTIONS[name]
-        signature = registry.signature_of(function)
         given = {keyword.arg or "**": keyword.value for keyword in keywords}
+        own = self._build.graph.functions
+        if name in own:
+            return self._own(name, arguments, given)
+        if name in registry.FUNCTIONS:
+            return self._built_in(name, arguments, given)
+        if any(call.name == name for call in self._build.earlier_calls):
+            raise SpecError(f"{name} is an own function, so name its file under `functions`")
+        advice = did_you_mean(name, [*own, *registry.FUNCTIONS])
+        mark = " (an own function needs @shardmill.function above it)" if own else ""
+        raise SpecError(f"no function {name!r}; {advice}{mark}")
+
+    def _own(self, name: str, arguments: list[ast.expr], given: dict[str, ast.expr]) -> Expression:
+        build, function = self._build, self._build.graph.functions[name]
+        trees = [one for tree in arguments for one in self._patterns.expand(tree).values()]
+        _bind(name, build.signature(name), trees, given)
+        by_slot = {str(position): tree for position, tree in enumerate(trees)} | given
+        constants = {slot: ast.unparse(tree) for slot, tree in by_slot.items() if is_literal(tree)}
+        inputs = {slot: self.visit(tree) for slot, tree in by_slot.items() if slot not in constants}
+        if not inputs:
+            raise SpecError(f"{name} needs a column among its arguments")
+        for call in build.earlier_calls:
+            if call.name == name:
+                call.find(build.graph.functions)  # Or new rows would differ from those fitted on.
+        call = Call(name, function.digest, str(function.returns), list(inputs), constants)
+        return build.op(OWN, *inputs.values(), **vars(call))
+
+    def _built_in(
+        self, name: str, arguments: list[ast.expr], given: dict[str, ast.expr]
+    ) -> Expression:
+        function, signature = registry.FUNCTIONS[name], registry.signature_of(name)
         for unknown in given.keys() - signature.parameters.keys():
             advice = did_you_mean(unknown, signature.parameters)
             raise SpecError(f"{name} has no option {unknown!r}; {advice}")
-        try:
-            bound = signature.bind(*arguments, **given)
-        except TypeError as error:
-            raise SpecError(f"{name}: {error}") from None
+        bound = _bind(name, signature, arguments, given)
         for key, tree in bound.arguments.items():
             bound.arguments[key] = self._argument(tree, signature.parameters[key])
         if registry.OPERATIONS.get(name) is not function:
@@ -169,6 +193,15 @@ class Parser:
     def _spliced(self, trees: Iterable[ast.expr]) -> Keys:
         each = (pair for tree in trees for pair in self._patterns.expand(tree).items())
         return tuple(self.visit_for(*pair) for pair in each)
+
+
+def _bind(
+    name: str, signature: Any, arguments: list[ast.expr], given: dict[str, ast.expr]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*arguments, **given)
+    except TypeError as error:
+        raise SpecError(f"{name}: {error}") from None
 
 
 def _as_name(key: ast.expr) -> ast.expr:

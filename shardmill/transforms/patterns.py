@@ -12,8 +12,7 @@ from typing import Any
 
 from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.spec.variables import column_reference
-from shardmill.transforms.expressions.builder import Keys
-from shardmill.transforms.expressions.registry import signature_of
+from shardmill.transforms.expressions.builder import Builder, Keys
 from shardmill.transforms.syntax import read_tree
 
 Matches = Mapping[str, list[str]]  # The columns of each pattern.
@@ -22,10 +21,8 @@ Matches = Mapping[str, list[str]]  # The columns of each pattern.
 class Patterns:
     """Expands trees, and keeps what each pattern `matched`. `frozen` matches stand as they are."""
 
-    def __init__(
-        self, columns: Sequence[str], frozen: Matches, functions: Mapping[str, Callable[..., Any]]
-    ) -> None:
-        self._columns, self._frozen, self._functions = columns, frozen, functions
+    def __init__(self, build: Builder, columns: Sequence[str], frozen: Matches) -> None:
+        self._build, self._columns, self._frozen = build, columns, frozen
         self.matched: dict[str, list[str]] = {}
 
     def expand(self, tree: ast.expr) -> dict[str | None, ast.expr]:
@@ -85,9 +82,10 @@ class Patterns:
 
     def _spliced(self, tree: ast.AST) -> set[int]:
         """The ids of the arguments into which a call splices."""
-        if not isinstance(tree, ast.Call) or getattr(tree.func, "id", "") not in self._functions:
+        if not isinstance(tree, ast.Call):
             return set()
-        parameters = signature_of(self._functions[ast.unparse(tree.func)]).parameters
+        signature = self._build.signature(getattr(tree.func, "id", ""))
+        parameters = signature.parameters if signature else {}
         kinds = [parameter.kind for parameter in parameters.values()]
         many = Parameter.VAR_POSITIONAL
         keys = {name for name, parameter in parameters.items() if parameter.annotation == Keys}

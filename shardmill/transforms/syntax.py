@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Container
+from contextlib import suppress
 from typing import Any
 
 from shardmill.core.errors import SpecError
@@ -51,6 +52,13 @@ def literal(tree: ast.expr) -> Any:
     except (ValueError, TypeError):
         text = ast.unparse(tree)[:80]
         raise SpecError(f'{text} must be a constant here, such as 3, "text" or [1, 2]') from None
+
+
+def is_literal(tree: ast.expr) -> bool:
+    with suppress(SpecError):
+        literal(tree)
+        return True
+    return False
 
 
 def index_part(tree: ast.expr) -> Any:

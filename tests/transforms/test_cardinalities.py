@@ -44,7 +44,17 @@ SERVED = {
         ("clip(hash_bucket(k, 9), 1, 4)", 5),
         ("vocabulary(ks, reserve=1)[:1]", 5),
         ("reshape(hash_bucket(k, 7), [1, 1])[0]", 7),
-        # LISTS
+        ("pad(vocabulary(ks, reserve=1), 3)", 5),
+        ("pad(vocabulary(ks), 3, value=7)[-1:]", 8),
+        ("vocabulary(ks)[-1]", 4),
+        ("concat(9, vocabulary(ks), hash_bucket(k, 2))", 10),
+        ("concat(pad(vocabulary(ks), 2), pad(hash_bucket(ks, 6), 2))", 6),
+        ("stack(vocabulary(k), bucketize(x, 2), hash_bucket(k, 5))", [3, 2, 5]),
+        ("stack(vocabulary(k), bucketize(x, 2), hash_bucket(k, 5))[1:] + 1", [3, 6]),
+        ("stack(vocabulary(k), bucketize(x, 2))[1]", 2),
+        ("fill_missing(stack(vocabulary(k), hash_bucket(k, 5)), 3)", [4, 5]),
+        ("concat(stack(vocabulary(k), bucketize(x, 2)), pad(vocabulary(ks), 2))", [3, 2, 4, 4]),
+        ("concat(stack(vocabulary(k), hash_bucket(k, 5)), vocabulary(ks))", 5),
     ],
 )
 def test_it_is_the_size_that_the_ids_need(expression, expected):
@@ -71,6 +81,7 @@ def test_it_is_the_size_that_the_ids_need(expression, expected):
         "fill_missing(vocabulary(k), 0.5)",
         'lookup(k, {"a": 0.5})',
         'lookup(k, {"a": -4})',
+        "stack(vocabulary(k), n)",
         "length(vocabulary(ks))",
     ],
 )

@@ -37,7 +37,6 @@ ROWS = rows_of(DATA)
         ("not x", "a condition is needed"),
         ("t + [1, 2]", "do not go together"),
         ("t[5]", "cannot be indexed"),
-        ("l[0]", "first items"),
         ("reshape(t, [4])", "cannot be reshaped"),
         ("at > 2020-10-10", "in quotes"),
         ('at > "soon"', "is not a time"),

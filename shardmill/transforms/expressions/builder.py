@@ -1,6 +1,7 @@
 """Adds nodes to a graph, and checks each by running it on no rows."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,8 +11,10 @@ from shardmill.core.columns import Column
 from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
+from shardmill.transforms.expressions import registry
 from shardmill.transforms.expressions.graph import Graph, Node, Sees
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.own.function import OwnFunction
 
 Fit = Literal["train", "all"]
 ReadLines = Callable[[str], list[str]]  # From the name of a file, as an expression gives it.
@@ -19,6 +22,8 @@ ReadLines = Callable[[str], list[str]]  # From the name of a file, as an express
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """A node that has been added to the graph."""
+
     position: int
     node: Node
     sample: Any  # Its column, or table, for no rows.
@@ -32,17 +37,21 @@ Keys = tuple[Expression, ...]  # Written as one expression, or a list of them.
 
 
 class Builder:
+    """A graph in the making, with the type of each node and what new nodes need to know."""
+
     def __init__(
         self,
         schema: Schema,
         read_lines: ReadLines,
         edition: int = EDITION,
         earlier: Graph | None = None,
+        functions: Mapping[str, OwnFunction] | None = None,
     ) -> None:
-        self.graph = Graph()
+        self.graph = Graph((), functions)
         self.schema = schema
         self.edition = edition
         self.earlier = earlier  # The graph of the fit that is reused.
+        self.earlier_calls = earlier.own_calls(range(len(earlier.nodes))) if earlier else []
         self.read_lines = read_lines
         self.text = ""  # The expression that new nodes come from.
         self.filters_passed: int | None = None  # What new analyzers see.
@@ -64,6 +73,15 @@ class Builder:
         sees = Sees(fit, self.filters_passed)
         return self._add(Node(name, _positions(inputs), options, self.text, sees))
 
+    def signature(self, name: str) -> inspect.Signature | None:
+        """Of the function that users call by this name. An own one hides a built-in one."""
+        if name not in self.graph.functions:
+            return registry.signature_of(name) if name in registry.FUNCTIONS else None
+        try:
+            return inspect.signature(self.graph.functions[name].__wrapped__)
+        except ValueError:  # Compiled code may have none.
+            return inspect.signature(lambda *arguments, **keywords: None)
+
     def constant(self, value: Any) -> Expression:
         return self.op("constant", value=to_json(value))
 
@@ -83,7 +101,7 @@ class Builder:
 
 
 def to_json(literal: Any) -> Any:
-    """Bytes become text that encodes back to them."""
+    """A literal as an option of a node. Bytes become text that encodes back to them."""
     if isinstance(literal, bytes):
         return literal.decode(errors="surrogateescape")
     if isinstance(literal, list | tuple):

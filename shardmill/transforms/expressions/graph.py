@@ -14,6 +14,8 @@ from shardmill.transforms.expressions import registry
 from shardmill.transforms.expressions.analyzer import Analyzer
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.own import call as own
+from shardmill.transforms.own.function import OwnFunction
 
 Tables = Mapping[int, Table]  # By the position of the analyzer's node.
 
@@ -41,8 +43,13 @@ class Node:
 
 
 class Graph:
-    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+    """Nodes, and the own `functions` that they may call. A stored graph is loaded without any."""
+
+    def __init__(
+        self, nodes: Iterable[Node] = (), functions: Mapping[str, OwnFunction] | None = None
+    ) -> None:
         registry.load()
+        self.functions = {} if functions is None else functions
         self.nodes: list[Node] = []
         self.digests: list[str] = []  # Equal for equal computations, also across graphs.
         self._positions: dict[str, int] = {}
@@ -51,7 +58,7 @@ class Graph:
             self.add(node)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self.nodes,)
+        return Graph, (self.nodes, self.functions)
 
     def __getitem__(self, position: int) -> Node:
         return self.nodes[position]
@@ -87,6 +94,11 @@ class Graph:
     def analyzers(self, targets: Iterable[int]) -> list[int]:
         return [at for at in self.reach(targets, through_analyzers=True) if self[at].sees]
 
+    def own_calls(self, targets: Iterable[int]) -> list[own.Call]:
+        """The calls of own functions that evaluating the targets makes."""
+        nodes = (self[position] for position in self.reach(targets))
+        return [own.Call(**node.options) for node in nodes if node.op == own.OWN]
+
     def evaluate(
         self, xp: Backend, targets: list[int], columns: Mapping[str, Column], tables: Tables
     ) -> list[Any]:
@@ -108,6 +120,8 @@ class Graph:
             return self._literals[position]
         node = self[position]
         xp.expression = node.text
+        if node.op == own.OWN:
+            return own.run(self.functions, xp, *inputs, **node.options)
         result = registry.OPERATIONS[node.op](xp, *inputs, **node.options)
         if isinstance(result, Table):
             self._literals[position] = result

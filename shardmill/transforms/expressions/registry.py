@@ -48,7 +48,7 @@ def load() -> None:
 
 
 @cache
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+def signature_of(name: str) -> inspect.Signature:
     """A function's parameters as users see them: without the backend or builder."""
-    signature = inspect.signature(function)
+    signature = inspect.signature(FUNCTIONS[name])
     return signature.replace(parameters=list(signature.parameters.values())[1:])

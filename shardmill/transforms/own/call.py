@@ -1,0 +1,127 @@
+"""A call of an own function: the node that stands for it, and running it on a batch."""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.columns import Column
+from shardmill.core.errors import DataError, ShardmillError, SpecError
+from shardmill.core.rows import RowError
+from shardmill.core.schema import ColumnType
+from shardmill.core.user_code import describe
+from shardmill.transforms.own.function import OwnFunction
+from shardmill.transforms.own.results import as_column
+
+OWN = "own"  # The node's operation. Its options are the fields of a `Call`.
+
+_FAILED_ROWS = 32  # How many are searched for at a time.
+_NO_ROWS_FAULT = (ImportError, NameError, MemoryError, SystemExit)
+
+
+@dataclass(frozen=True)
+class Call:
+    """An argument's *slot* is its keyword, or its position in digits."""
+
+    name: str
+    digest: str
+    returns: str
+    slots: list[str]  # Of the node's inputs.
+    constants: dict[str, str]  # Python literals, by slot.
+
+    @property
+    def kind(self) -> ColumnType:
+        return ColumnType.parse(self.returns)
+
+    def find(self, functions: Mapping[str, OwnFunction]) -> OwnFunction:
+        """The function, if it is the one that the node was made with."""
+        if self.name not in functions:
+            raise SpecError(
+                f"{self.name} is an own function, and a fit holds no code; name its file in "
+                'load_transform(path, functions="FILE.py"), or in `export --functions FILE.py`'
+            )
+        function = functions[self.name]
+        if (function.digest, function.returns) != (self.digest, self.kind):
+            raise SpecError(
+                f"{self.name} in {function.file} has changed since the fit was made; "
+                "restore it, or make a new dataset"
+            )
+        return function
+
+    def twin(self, function: OwnFunction) -> Callable[..., Any]:
+        if function.tensorflow is None:
+            raise SpecError(
+                f"{self.name} in {function.file} has no TensorFlow form, which tensors, Keras and "
+                "a SavedModel need; give one as @shardmill.function(..., tensorflow=twin)"
+            )
+        return function.tensorflow
+
+    def of(self, code: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        """Call `code` with the inputs and the constants, each in its slot."""
+        constants = {slot: ast.literal_eval(text) for slot, text in self.constants.items()}
+        given = dict(zip(self.slots, inputs, strict=True)) | constants
+        positions = sorted(filter(str.isdigit, given), key=int)
+        arguments = [given.pop(position) for position in positions]
+        return code(*arguments, **given)
+
+
+class CallsTwins(ABC):
+    """A backend whose arrays are tensors."""
+
+    @abstractmethod
+    def call_twin(self, call: Call, function: OwnFunction, columns: Sequence[Column]) -> Column: ...
+
+
+def run(functions: Mapping[str, OwnFunction], xp: Any, *columns: Column, **options: Any) -> Column:
+    """The operation. No rows need no code, so a fit's types are known without it."""
+    call = Call(**options)
+    if isinstance(xp, CallsTwins):
+        return xp.call_twin(call, call.find(functions), columns)
+    if not xp.rows:
+        return Column.missing(call.kind, 0)
+    return call_python(call, call.find(functions), [column.to_arrow() for column in columns])
+
+
+def call_python(call: Call, function: OwnFunction, arrays: list[pa.Array]) -> Column:
+    place, rows = f"{call.name} in {function.file}", len(arrays[0])
+    try:
+        result = call.of(function, arrays)
+    except (Exception, SystemExit) as error:
+        searched = () if isinstance(error, _NO_ROWS_FAULT) else _failures(call, function, arrays)
+        if failures := dict(islice(searched, _FAILED_ROWS)):
+            cause = _one_line(next(iter(failures.values())))
+            raise RowError(f"{call.name} failed", f"{place}: {cause}", list(failures)) from error
+        raise ShardmillError(f"{place} failed: {_one_line(error)}") from error
+    try:
+        column = as_column(result, call.kind)
+    except (ValueError, TypeError, OverflowError, DataError, pa.ArrowException) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise ShardmillError(f"{place} must return {call.kind} for each row: {cause}") from None
+    if len(column) != rows:
+        raise ShardmillError(f"{place} returned {len(column)} values for a batch of {rows} rows")
+    return column
+
+
+def _failures(
+    call: Call, function: OwnFunction, arrays: list[pa.Array], first: int = 0
+) -> Iterator[tuple[int, Exception]]:
+    """The rows that fail alone, in order, by halving a batch that failed."""
+    rows = len(arrays[0])
+    for start, stop in [(0, 1)] if rows == 1 else [(0, rows // 2), (rows // 2, rows)]:
+        part = [array.take(np.arange(start, stop)) for array in arrays]
+        try:
+            call.of(function, part)
+        except Exception as error:
+            if stop - start == 1:
+                yield first + start, error
+            else:
+                yield from _failures(call, function, part, first + start)
+
+
+def _one_line(error: BaseException) -> str:
+    return " ".join(describe(error).split())

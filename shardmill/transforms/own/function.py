@@ -1,0 +1,86 @@
+"""The decorator that marks an own function, and the module in which a job finds them."""
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType
+from shardmill.core.user_code import UserModule
+from shardmill.transforms.own.digest import digest_of
+
+
+@dataclass(frozen=True, eq=False)
+class OwnFunction:
+    """What `function` makes of a function. It can still be called as that function."""
+
+    __wrapped__: Callable[..., Any]
+    returns: ColumnType
+    tensorflow: Callable[..., Any] | None
+    file: str
+    digest: str
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.__wrapped__(*arguments, **keywords)
+
+
+def function(
+    *, returns: str, tensorflow: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Any]], OwnFunction]:
+    """Mark a function of the module that a spec's `functions` names, for use in expressions.
+
+    It is called once a batch, with an Arrow array for each column, and returns a value for each
+    row: as Arrow, NumPy or a list.
+
+    Args:
+        returns: The type of one row's result, such as "float32", "bytes" or "int64[?]".
+        tensorflow: The same function on tensors, which a SavedModel or a Keras layer needs.
+    """
+    kind, file = ColumnType.parse(returns), traceback.extract_stack(limit=2)[0].filename
+
+    def mark(code: Callable[..., Any]) -> OwnFunction:
+        digest = digest_of(getattr(code, "__name__", ""), file)
+        return OwnFunction(code, kind, tensorflow, file, digest)
+
+    return mark
+
+
+class Functions(Mapping[str, OwnFunction]):
+    """The own functions of a module, which is imported when one of them is first needed."""
+
+    def __init__(self, code: UserModule) -> None:
+        self._code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Functions, (self._code,)
+
+    def __getitem__(self, name: str) -> OwnFunction:
+        return self._marked[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._marked)
+
+    def __len__(self) -> int:
+        return len(self._marked)
+
+    @cached_property
+    def _marked(self) -> dict[str, OwnFunction]:
+        names = vars(self._code.module).items()
+        return {name: value for name, value in names if isinstance(value, OwnFunction)}
+
+
+def load_functions(reference: str | None, folder: str) -> Mapping[str, OwnFunction]:
+    """The functions of a `.py` file, whose path starts at `folder`, or of a module."""
+    if reference is None:
+        return {}
+    functions = Functions(UserModule(reference, folder))
+    try:
+        if reference == "__main__":
+            raise SpecError("workers cannot import __main__; put the functions in a file")
+        if not functions:
+            raise SpecError(f"{reference} has no function under @shardmill.function(returns=...)")
+    except SpecError as error:
+        raise SpecError(str(error), ("functions",)) from error
+    return functions
