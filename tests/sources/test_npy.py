@@ -79,7 +79,7 @@ def test_aligned_arrays_pair_in_sorted_order(tmp_path):
 
 def test_a_large_file_is_read_in_ranges(tmp_path, monkeypatch):
     path = save(tmp_path / "a.npy", np.zeros((12_000, 128)))
-    sizes, open_file = [], files.open_file
+    sizes, open_file = [], files.open_content
 
     def spy(name):
         stream = open_file(name)
@@ -87,7 +87,7 @@ def test_a_large_file_is_read_in_ranges(tmp_path, monkeypatch):
         stream.readinto = lambda target: sizes.append(target.nbytes) or fill(target)
         return stream
 
-    monkeypatch.setattr(files, "open_file", spy)
+    monkeypatch.setattr(files, "open_content", spy)
     assert len(read(path).records) == 12_000
     assert sum(sizes) == 12_000 * 128 * 8
     assert max(sizes) <= 4 << 20

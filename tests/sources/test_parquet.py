@@ -81,11 +81,14 @@ def test_a_file_outside_the_sample(tmp_path, monkeypatch):
 
 
 def test_an_unsupported_column_matters_only_if_it_would_be_lost(tmp_path):
-    pairs = pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int64()))
+    pairs = pa.array([[("k", [1])]], pa.map_(pa.string(), pa.list_(pa.int64())))
     path = save(tmp_path / "a.parquet", {"v": [1], "pairs": pairs})
     assert read(path, names=["v"]).columns == {"v": [1]}
-    with pytest.raises(DataError, match="'pairs', which would be lost"):
+    with pytest.raises(
+        DataError, match=r"is not supported: 'pairs' .* add 'pairs' to source.ignore"
+    ):
         read(path)
+    assert read(path, ignore="pairs").columns == {"v": [1]}
 
 
 def test_rows_of_the_wrong_shape(tmp_path):
@@ -113,7 +116,7 @@ def test_damage_costs_a_row_group_or_a_file(tmp_path):
 
 
 def test_a_failed_read_is_not_damage(tmp_path, monkeypatch):
-    path, open_file = save(tmp_path / "a.parquet", {"v": [1]}), files.open_file
+    path, open_file = save(tmp_path / "a.parquet", {"v": [1]}), files.open_content
 
     def unplugged(size):
         raise OSError("the connection was lost")
@@ -123,6 +126,6 @@ def test_a_failed_read_is_not_damage(tmp_path, monkeypatch):
         stream.read = unplugged
         return stream
 
-    monkeypatch.setattr(files, "open_file", open_unplugged)
+    monkeypatch.setattr(files, "open_content", open_unplugged)
     with pytest.raises(OSError, match="connection was lost"):
         read(path, collect=True)

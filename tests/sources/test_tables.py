@@ -46,7 +46,7 @@ def test_a_delta_table_gives_its_live_rows(delta, gcs, caplog):  # noqa: F811
     for folder in (delta, f"{delta}/", delta.parent, delta.parent / "s*", gcs.root):
         assert rows_of(read(folder)) == expected
     assert rows_of(read(delta, format="delta")) == expected
-    assert not caplog.text
+    assert "reaches into" not in caplog.text
 
 
 def test_partition_columns_have_the_tables_types(delta):

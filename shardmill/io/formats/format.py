@@ -124,10 +124,14 @@ class Format(ABC):
 
     def __init__(self, spec: SourceSpec) -> None:
         self.spec = spec
+        self.unsupported: dict[str, str] = {}  # Sampled columns that no type holds, and their own.
 
     @abstractmethod
     def schema(self, source: Input, sample_bytes: int) -> Schema:
-        """The types of its columns, from a header or a sample. Empty for an empty file."""
+        """The types of its columns, from a header or a sample. Empty for an empty file.
+
+        A column that the spec ignores may have any type.
+        """
 
     def settle(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
         """The sampled files' schemas by path, with what only all of them together can decide."""

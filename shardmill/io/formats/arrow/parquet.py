@@ -1,72 +1,98 @@
 """Parquet files. A piece is a range of row groups, and only the wanted columns are fetched."""
 
-import io
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from contextlib import suppress
+from itertools import count, repeat
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from shardmill.core.edition import FIRST_EDITION
 from shardmill.core.errors import DataError
-from shardmill.core.schema import Schema
-from shardmill.io.formats.arrow import nested
-from shardmill.io.formats.bad_records import BadRecord, Faults
+from shardmill.core.schema import ColumnType, Schema, is_within
+from shardmill.io.formats.arrow import nested, scalars
+from shardmill.io.formats.arrow.decoding import Decoder
+from shardmill.io.formats.arrow.row_groups import DamageError, RowGroups, open_row_groups
+from shardmill.io.formats.bad_records import BadRecord, leave_out
 from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request, sound_rows
-from shardmill.io.storage import files
+from shardmill.io.formats.text.values import EMPTY
+from shardmill.spec.source import SourceSpec
 
-_SAMPLE_ROWS = 1000
-_MAX_BATCH_ROWS = 1 << 16
+_log = logging.getLogger(__name__)
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 64 << 20
+
+Arrays = dict[str, pa.Array]
 
 
 class ParquetFormat(Format):
     sampled_files = 256
 
+    def __init__(self, spec: SourceSpec) -> None:
+        super().__init__(spec)
+        self._decoder = Decoder(spec)
+
     def schema(self, source: Input, sample_bytes: int) -> Schema:
-        arrays: dict[str, pa.Array] = {}
-        with suppress(_DamageError), _open(source.path) as parquet:
-            fields = parquet.schema_arrow
-            arrays = nested.leaves(_no_rows(fields))
-            lists = [field.name for field in fields if pa.types.is_nested(field.type)]
-            if lists and parquet.metadata.num_rows:  # Only the values can show a fixed length.
-                batches = parquet.iter_batches(_SAMPLE_ROWS, columns=lists, use_threads=False)
-                arrays |= nested.leaves(next(batches))
-        types = {name: nested.infer_type(array) for name, array in arrays.items()}
-        return {name: kind for name, kind in types.items() if kind and not _is_row_label(name)}
+        arrays: Arrays = {}
+        with suppress(DamageError), open_row_groups(source.path) as file:
+            tops = self._leaves_by_top(file.fields)
+            arrays = {name: array for leaves in tops.values() for name, array in leaves.items()}
+            lists = [
+                top for top, leaves in tops.items() if any(map(self._has_lists, leaves.items()))
+            ]
+            if lists and file.metadata.num_rows:  # Only the values can show a fixed length.
+                first = next(at for at in count() if file.metadata.row_group(at).num_rows)
+                rows = min(_SAMPLE_ROWS, file.batch_rows(first, lists, _SAMPLE_BYTES))
+                arrays |= nested.leaves(next(file.batches(rows, lists)), self.spec.edition)
+        schema = {}
+        for name, array in arrays.items():
+            if kind := self._infer_type(array):
+                schema[name] = kind
+                self._decoder.check_unit(name, array.type, source.path)
+            elif self.spec.ignores(name):
+                schema[name] = EMPTY
+            else:
+                self.unsupported[name] = str(array.type)
+        return schema
+
+    def settle(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
+        if self.unsupported:
+            _log.warning("The input has %s.", _describe_unsupported(self.unsupported))
+        return schemas
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
         pieces = []
         try:
-            with _open(source.path) as parquet:
-                groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
-        except _DamageError:
+            with open_row_groups(source.path) as file:
+                groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
+        except DamageError:
             return [Piece(source, 0, 0, 0, source.size)] if source.size else []
         start = first = rows = size = 0
         for index, group in enumerate(groups):
             rows, size = rows + group.num_rows, size + group.total_byte_size
             if size >= piece_bytes or index == len(groups) - 1:
-                share = source.size * (rows - first) // max(parquet.metadata.num_rows, 1)
+                share = source.size * (rows - first) // max(file.metadata.num_rows, 1)
                 pieces.append(Piece(source, start, index + 1, first, share))
                 start, first, size = index + 1, rows, 0
         return pieces
 
     def read(self, piece: Piece, request: Request) -> Iterator[Chunk]:
-        """Damage costs the rest of its row group, or the whole file if it is in the footer."""
+        """The piece's rows. Damage costs the rest of its row group, or in the footer the file."""
         path, group, group_start = piece.input.path, piece.start, piece.first_record
         while True:
             record, rows = group_start, None
             try:
-                with _open(path) as parquet:
-                    names = _stored_names(parquet.schema_arrow, request, path)
+                with open_row_groups(path) as file:
+                    names = self._stored_names(file.fields, request, path)
                     while group < piece.stop:
-                        rows = parquet.metadata.row_group(group).num_rows
-                        for count, arrays in _batches(parquet, group, names, request):
-                            yield _chunk(arrays, np.arange(record, record + count), path, request)
-                            record += count
+                        rows = file.metadata.row_group(group).num_rows
+                        for length, arrays, exact in self._batches(file, group, names, request):
+                            records = np.arange(record, record + length)
+                            yield self._chunk(arrays, exact, records, path, request)
+                            record += length
                         group, group_start = group + 1, group_start + rows
                 return
-            except _DamageError as error:
+            except DamageError as error:
                 lost = "all its" if rows is None else group_start + rows - record
                 detail = f"{lost} rows cannot be read: {error}"
                 request.reject(BadRecord(path, record, None, "damaged file", detail))
@@ -74,99 +100,91 @@ class ParquetFormat(Format):
                     return
                 group, group_start = group + 1, group_start + rows
 
-
-def _no_rows(fields: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in fields], fields.names)
-
-
-def _is_row_label(name: str) -> bool:
-    """pandas saves its unnamed index under such a name, and would not show it as a column."""
-    return name.startswith("__index_level_")
-
-
-def _stored_names(fields: pa.Schema, request: Request, path: str) -> list[str]:
-    """The file's top-level columns that hold the wanted ones."""
-    empty, names = _no_rows(fields), []
-    for index, name in enumerate(fields.names):
-        if not _is_row_label(name):
-            inner = nested.leaves(empty.select([index]))
-            request.check_columns(inner, path)
-            names += [name] if inner.keys() & request.columns.keys() else []
-    return names
-
-
-def _batches(
-    parquet: pq.ParquetFile, group: int, names: list[str], request: Request
-) -> Iterator[tuple[int, dict[str, pa.Array]]]:
-    stored = parquet.metadata.row_group(group)
-    row_bytes = max(
-        stored.total_byte_size // max(stored.num_rows, 1),
-        8 * sum(kind.width for kind in request.columns.values()),  # Encoding can hide most of it.
-        1,
-    )
-    step = min(_MAX_BATCH_ROWS, max(1, request.batch_bytes // row_bytes))
-    if not names:
-        for start in range(0, stored.num_rows, step):
-            yield min(step, stored.num_rows - start), {}
-        return
-    for batch in parquet.iter_batches(step, [group], names, use_threads=False):
-        yield batch.num_rows, nested.leaves(batch)
-
-
-def _chunk(arrays: dict[str, pa.Array], records: np.ndarray, path: str, request: Request) -> Chunk:
-    wanted = {name: kind for name, kind in request.columns.items() if name in arrays}
-    faults: Faults = {}
-    for name, kind in wanted.items():
-        faults = nested.misfits(name, arrays[name], kind) | faults
-    request.reject_rows(faults, lambda row, *why: BadRecord(path, int(records[row]), None, *why))
-    sound = sound_rows(len(records), faults)
-    columns = {}
-    for name, kind in wanted.items():
-        try:
-            columns[name] = nested.to_column(
-                arrays[name].take(sound) if faults else arrays[name], kind
+    def _leaves_by_top(self, fields: pa.Schema) -> dict[str, Arrays]:
+        """For each top-level column, the flat ones that it gives, with no rows."""
+        return {
+            field.name: nested.leaves(
+                pa.record_batch([pa.nulls(0, field.type)], [field.name]), self.spec.edition
             )
-        except (pa.ArrowException, DataError) as error:
-            raise DataError(f"{path}: column {name!r} cannot be read as {kind}: {error}") from None
-    return Chunk(columns, records[sound])
+            for field in fields
+            if not field.name.startswith("__index_level_")  # pandas would not show its row labels.
+        }
+
+    def _has_lists(self, leaf: tuple[str, pa.Array]) -> bool:
+        kind = self._infer_type(leaf[1])
+        return bool(kind and (kind.is_list or not kind.width)) and not self.spec.ignores(leaf[0])
+
+    def _infer_type(self, array: pa.Array) -> ColumnType | None:
+        if self.spec.edition == FIRST_EDITION and scalars.is_span(nested.item_type(array.type)):
+            return None
+        return nested.infer_type(array)
+
+    def _stored_names(self, fields: pa.Schema, request: Request, path: str) -> list[str]:
+        """The file's top-level columns that hold the wanted ones. Refuses to lose any other."""
+        names, lost = [], {}
+        for top, leaves in self._leaves_by_top(fields).items():
+            blank = [name for name, array in leaves.items() if _is_blank(array)]
+            lost |= {n: a for n, a in leaves.items() if request.would_lose(n) and n not in blank}
+            if any(name in request.columns for name in leaves) or any(
+                is_within(name, outer) for outer in blank for name in request.columns
+            ):
+                names.append(top)
+        if kinds := {
+            n: str(array.type) for n, array in lost.items() if not self._infer_type(array)
+        }:
+            raise DataError(f"{path} has {_describe_unsupported(kinds)}")
+        request.check_columns(lost, path)
+        return names
+
+    def _batches(
+        self, file: RowGroups, group: int, names: list[str], request: Request
+    ) -> Iterator[tuple[int, Arrays, Arrays]]:
+        """Each batch's length, its columns, and those that hold INT96 times in nanoseconds."""
+        widest = request.batch_bytes // (8 * sum(k.width for k in request.columns.values()) or 1)
+        step = max(1, min(file.batch_rows(group, names, request.batch_bytes), widest))
+        if not names:
+            rows = file.metadata.row_group(group).num_rows
+            yield from ((min(step, rows - start), {}, {}) for start in range(0, rows, step))
+            return
+        int96, edition = file.int96_names(names), self.spec.edition
+        exact = file.nanosecond_batches(step, int96, group) if int96 else repeat(pa.table({}))
+        for batch, times in zip(file.batches(step, names, [group]), exact, strict=False):
+            yield batch.num_rows, nested.leaves(batch, edition), nested.leaves(times, edition)
+
+    def _chunk(
+        self, arrays: Arrays, exact: Arrays, records: np.ndarray, path: str, request: Request
+    ) -> Chunk:
+        # A list of objects that is empty in the whole file has no fields, and stands for them all.
+        for outer in [name for name, array in arrays.items() if _is_blank(array)]:
+            inner = (name for name in request.columns if is_within(name, outer))
+            arrays = dict.fromkeys(inner, arrays[outer]) | arrays
+        wanted = {name: kind for name, kind in request.columns.items() if name in arrays}
+        faults = self._decoder.faults(arrays, wanted)
+        request.reject_rows(
+            faults, lambda row, *why: BadRecord(path, int(records[row]), None, *why)
+        )
+        sound = sound_rows(len(records), faults)
+        columns = {}
+        for name, kind in wanted.items():
+            self._decoder.check_unit(name, arrays[name].type, path)
+            array = exact.get(name, arrays[name]) if kind.dtype == "timestamp" else arrays[name]
+            try:
+                columns[name] = self._decoder.column(
+                    name, array.take(sound) if faults else array, kind
+                )
+            except (pa.ArrowException, DataError) as error:
+                raise DataError(
+                    f"{path}: column {name!r} cannot be read as {kind}: {error}"
+                ) from None
+        return Chunk(columns, records[sound])
 
 
-class _DamageError(Exception):
-    """The bytes arrived, and are not sound Parquet."""
+def _is_blank(array: pa.Array) -> bool:
+    """Whether its writer saw only nulls and empty lists, and so could give it no type."""
+    return pa.types.is_null(nested.item_type(array.type))
 
 
-class _Watched(io.RawIOBase):
-    """Arrow reports damage as an OSError, so a read that really failed must be told from it."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self.has_failed = stream, False
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._stream.seek(offset, whence)
-
-    def read(self, size: Any = -1) -> bytes:
-        try:
-            return self._stream.read(size)
-        except OSError:
-            self.has_failed = True
-            raise
-
-
-@contextmanager
-def _open(path: str) -> Iterator[pq.ParquetFile]:
-    with files.open_content(path) as stream:
-        watched = _Watched(stream)
-        try:
-            yield pq.ParquetFile(
-                pa.PythonFile(watched, "r"),
-                buffer_size=1 << 20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-        except (OSError, pa.ArrowInvalid, UnicodeDecodeError) as error:
-            if watched.has_failed:
-                raise
-            raise _DamageError(" ".join(str(error).split())) from None
+def _describe_unsupported(types: dict[str, str]) -> str:
+    listed = ", ".join(f"{name!r} ({kind})" for name, kind in types.items())
+    what = "a column whose type is" if len(types) == 1 else "columns whose types are"
+    return f"{what} not supported: {listed}; {leave_out(*types)}"

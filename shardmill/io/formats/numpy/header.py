@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from shardmill.core.errors import DataError
 
 _MAX_HEADER_BYTES = 1 << 20
+# Python 2 wrote a shape as (2L, 3L). Quoted names are matched too, so that they keep their Ls.
+_TEXT_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=\d)L""")
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,19 @@ class Header:
         return self.data_offset + self.shape[0] * self.row_bytes
 
 
-def read_header(stream: BinaryIO, path: str) -> Header:
-    """Read a header of version 1, 2 or 3. NumPy has no public reader for the third."""
+def read_header(stream: BinaryIO, path: str, advice: str = "") -> Header:
+    """Read a header of version 1, 2 or 3. NumPy has no public reader for the third.
+
+    `advice` is another way out for an array of objects.
+    """
     try:
         stream.seek(0)
         major, _ = npy_format.read_magic(stream)
         size = int.from_bytes(stream.read(2 if major == 1 else 4), "little")
         if not 1 <= major <= 3 or size > _MAX_HEADER_BYTES:
             raise ValueError(f"its header has version {major} and {size} bytes")
-        fields = ast.literal_eval(stream.read(size).decode("utf-8" if major == 3 else "latin-1"))
+        text = stream.read(size).decode("utf-8" if major == 3 else "latin-1")
+        fields = ast.literal_eval(_TEXT_OR_LONG.sub(r"\1", text))
         dtype = npy_format.descr_to_dtype(fields["descr"])
         shape = tuple(int(length) for length in fields["shape"]) or (1,)
         if min(shape) < 0:
@@ -49,7 +56,7 @@ def read_header(stream: BinaryIO, path: str) -> Header:
     if dtype.hasobject:
         raise DataError(
             f"{path} has dtype object, which holds pickles and is never loaded; "
-            "save it with a numeric or string dtype"
+            f"save it with a numeric or string dtype{advice}"
         )
     return header
 

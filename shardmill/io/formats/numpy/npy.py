@@ -16,6 +16,7 @@ from shardmill.core.schema import Schema
 from shardmill.io.formats.bad_records import BadRecord
 from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request
 from shardmill.io.formats.numpy.header import Header, read_header, read_rows
+from shardmill.io.formats.text.values import EMPTY
 from shardmill.io.storage import files
 
 
@@ -55,7 +56,8 @@ class NpyFormat(Format):
                 # np.array([]) says nothing of the rows that it lacks.
                 if array.header.shape != (0,) or array.header.dtype.names:
                     for name, empty in array.fields(0, 0).items():
-                        schema[name] = _column(empty, array).type
+                        is_ignored = self.spec.ignores(name)  # Its dtype may be unsupported.
+                        schema[name] = EMPTY if is_ignored else _column(empty, array).type
         return schema
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:

@@ -10,15 +10,23 @@ from dataclasses import replace
 from typing import BinaryIO, cast
 
 from shardmill.core.errors import DataError
+from shardmill.core.schema import Schema
+from shardmill.io.formats.bad_records import leave_out
 from shardmill.io.formats.format import Chunk, Input, Piece, Request
 from shardmill.io.formats.numpy.header import read_header
 from shardmill.io.formats.numpy.npy import NpyFormat, OpenArray
+from shardmill.io.formats.text.values import EMPTY
 from shardmill.io.storage import files
 
 
 class NpzFormat(NpyFormat):
     aligns = False
     is_costly = True
+
+    def schema(self, source: Input, sample_bytes: int) -> Schema:
+        with ExitStack() as stack:
+            ignored = filter(self.spec.ignores, _members(_open(source.path, stack)[1]))
+        return super().schema(source, sample_bytes) | dict.fromkeys(ignored, EMPTY)
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
         if source.size > piece_bytes:
@@ -36,8 +44,8 @@ class NpzFormat(NpyFormat):
         with _naming_damage(source.path):
             arrays = [
                 _open_member(stream, archive, member, source.path)
-                for member in archive.infolist()
-                if member.filename.endswith(".npy")
+                for name, member in _members(archive).items()
+                if not self.spec.ignores(name)
             ]
         lengths = {array.name: array.header.shape[0] for array in arrays}
         counts = set(lengths.values()) - {1}
@@ -59,7 +67,7 @@ class NpzFormat(NpyFormat):
 
 @contextmanager
 def _naming_damage(path: str) -> Iterator[None]:
-    """A zip's checksum covers a whole array, so it cannot tell which rows are sound."""
+    """Stop the run at damage: a zip's checksum covers a whole array, so no row is known sound."""
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
@@ -72,6 +80,11 @@ def _open(path: str, stack: ExitStack) -> tuple[BinaryIO, zipfile.ZipFile]:
         return stream, stack.enter_context(zipfile.ZipFile(stream))
 
 
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """The arrays, by name."""
+    return {one.filename[:-4]: one for one in archive.infolist() if one.filename.endswith(".npy")}
+
+
 def _open_member(
     stream: BinaryIO, archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str
 ) -> OpenArray:
@@ -79,7 +92,7 @@ def _open_member(
     if member.header_offset < 0:
         raise zipfile.BadZipFile("its directory points outside it")
     content = cast(BinaryIO, archive.open(member))
-    header = read_header(content, path)
+    header = read_header(content, path, f", or {leave_out(name)}")
     if member.compress_type:
         if header.fortran_order:  # Its rows need seeks, and each would unpack it from the start.
             content = io.BytesIO(archive.read(member))

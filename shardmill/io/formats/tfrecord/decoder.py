@@ -1,6 +1,6 @@
 """Serialized Examples and SequenceExamples to columns: schema inference, and decoding."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,8 @@ def _feature_type(cells: Cells) -> ColumnType:
 
 
 class ExampleDecoder:
-    """Decodes `columns`. If `strict`, a feature outside them and `known` is a fault.
+    """Decodes `columns`. If `strict`, a feature outside them and `known` is a fault, unless
+    it is one that the spec `ignores`.
 
     Features named in `raw` hold one string of little-endian numbers.
     """
@@ -84,7 +85,9 @@ class ExampleDecoder:
         known: Collection[str] = (),
         strict: bool = False,
         raw: Collection[str] = (),
+        ignores: Callable[[str], bool] = lambda name: False,
     ) -> None:
+        self._ignores = ignores
         self._columns, self._known, self._strict, self._raw = columns, known, strict, raw
         self._parser = ExampleParser(list(columns), [name for name in known if name not in columns])
 
@@ -101,7 +104,7 @@ class ExampleDecoder:
             if self._strict and name not in self._columns and name not in self._known:
                 strangers.append((name, sequence.rows))
         for name, rows in strangers:
-            for row in rows.tolist():
+            for row in () if self._ignores(name) else rows.tolist():
                 faults.setdefault(row, unknown_column(name))
         while True:  # Values can be judged only once they are read, so a fault means reading again.
             rows = np.delete(np.arange(len(starts)), list(faults))

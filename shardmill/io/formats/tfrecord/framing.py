@@ -14,6 +14,7 @@ from shardmill.io.formats.byte_window import GZIP_MAGIC, ByteWindow, inflate, re
 
 HEADER, FOOTER = 12, 4
 MAX_RECORD_BYTES = 256 << 20
+_SEARCHED_BYTES = 16 << 20
 
 _NEEDS_MORE, _FULL, _BAD_LENGTH, _TOO_LONG, _BAD_PAYLOAD = range(5)
 
@@ -27,6 +28,7 @@ class Frames:
     stops: Ints
     first_record: int
     data_offset: int  # Where `data` starts in the file.
+    progress: int  # How many of the range's stored bytes have been read.
 
     @property
     def offsets(self) -> Ints:
@@ -102,6 +104,15 @@ def is_compressed(stream: BinaryIO) -> bool:
     return head[:2] == GZIP_MAGIC or (head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0)
 
 
+def may_hold_records(stream: BinaryIO, size: int) -> bool:
+    """False if the file's first megabytes show that it is something other than damaged records."""
+    stream.seek(0)
+    is_text = stream.read(2).decode("latin-1").isprintable()  # It may start as zlib does.
+    window = ByteWindow(stream, 0, size, inflate(stream) if is_compressed(stream) else None)
+    window.extend(_SEARCHED_BYTES)
+    return (bool(window.damage) and not is_text) or _next_header(window.data, 0) >= 0
+
+
 def cut(stream: BinaryIO, size: int, piece_bytes: int) -> Iterator[tuple[int, int, int]]:
     """Cut a plain file at record boundaries, into (start, stop, first record)."""
     start = at = first = records = 0
@@ -143,7 +154,8 @@ def read_frames(
         starts, stops = np.empty((2, capacity), np.int64)
         count, window.at, status = _scan(window.data, window.at, starts, stops)
         if count:
-            yield Frames(window.data, starts[:count], stops[:count], record, window.offset)
+            places = starts[:count], stops[:count]
+            yield Frames(window.data, *places, record, window.offset, window.progress)
             record += count
         header = window.data[window.at : window.at + HEADER].tobytes()
         length = int.from_bytes(header[:8], "little") if len(header) == HEADER else 0

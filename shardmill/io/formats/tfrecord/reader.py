@@ -1,7 +1,9 @@
 """TFRecord files of Examples or SequenceExamples: plain, gzip or zlib."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +19,10 @@ from shardmill.io.storage import files
 _BLOCK_BYTES = 1 << 20
 _READ_BYTES = 12 << 20  # Records repeat their names, so this is a few MB of columns.
 _ENOUGH_RECORDS = 1000
+_UNKNOWN_FORMAT = (
+    "its suffix names no format, and it is not a TFRecord file; set source.format to csv, jsonl, "
+    "text or parquet if it is one of those, or to binary to read each file as one row"
+)
 
 
 class TFRecordFormat(Format):
@@ -53,15 +59,21 @@ class TFRecordFormat(Format):
         }
         decoder = ExampleDecoder(
             types,
-            known=request.known,
+            known=[*request.known, *self.spec.ignore],
             strict=request.strict,
             raw=stored.raw.union(self.spec.raw),
+            ignores=request.ignores,
         )
+
+        def reject(bad: BadRecord) -> None:
+            is_first = not (bad.record or piece.start)
+            request.reject(self._explain(bad, piece.input) if is_first else bad)
+
         with files.open_file(path) as stream:
             for frames in framing.read_frames(
                 stream,
                 path,
-                request.reject,
+                reject,
                 start=piece.start,
                 stop=piece.stop,
                 first_record=piece.first_record,
@@ -71,7 +83,17 @@ class TFRecordFormat(Format):
                 columns, faults = decoder.decode(frames.data, frames.starts, frames.stops)
                 request.reject_rows(faults, partial(frames.bad, path))
                 rows = sound_rows(len(frames.starts), faults)
-                yield Chunk(columns, rows + frames.first_record, frames.offsets[rows])
+                records = rows + frames.first_record
+                yield Chunk(columns, records, frames.offsets[rows], frames.progress)
+
+    def _explain(self, bad: BadRecord, source: Input) -> BadRecord:
+        """A fault in the first record, or that the file was only guessed to be TFRecords."""
+        if self.spec.format or source.stored or re.search(r"(?i)\.(tfr|record)[^/]*$", source.path):
+            return bad
+        with files.open_file(source.path) as stream:
+            if framing.may_hold_records(stream, source.size):
+                return bad
+        return replace(bad, cause="unknown format", detail=_UNKNOWN_FORMAT)
 
 
 def _sample(source: Input, sample_bytes: int) -> Iterator[framing.Frames]:

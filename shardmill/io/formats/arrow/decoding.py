@@ -1,0 +1,77 @@
+"""A Parquet file's flat Arrow arrays as columns, in the way that the spec asks for."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.core.columns import Column
+from shardmill.core.edition import FIRST_EDITION
+from shardmill.core.errors import DataError
+from shardmill.core.schema import ColumnType, Schema
+from shardmill.io.formats.arrow import nested, scalars
+from shardmill.io.formats.bad_records import Faults, leave_out
+from shardmill.spec.source import SourceSpec
+
+
+class Decoder:
+    """Finds the rows that cannot be read, and converts the others."""
+
+    def __init__(self, spec: SourceSpec) -> None:
+        self._spec = spec
+        self._units: dict[str, tuple[str, str]] = {}  # Of times read as integers, and where seen.
+
+    def check_unit(self, name: str, arrow: pa.DataType, path: str) -> None:
+        """Refuse times that would be read as integers in two units."""
+        if scalars.is_moment(item := nested.item_type(arrow)) and self._declared(name) == "int64":
+            unit = scalars.UNIT_NAMES[scalars.unit_of(item)]
+            first_unit, first_path = self._units.setdefault(name, (unit, path))
+            if unit != first_unit:
+                raise DataError(
+                    f"column {name!r} counts {first_unit} in {first_path}, but {unit} in {path}, "
+                    "so it cannot be read as int64; save it in one unit"
+                )
+
+    def faults(self, arrays: dict[str, pa.Array], types: Schema) -> Faults:
+        is_first = self._spec.edition == FIRST_EDITION
+        flat = {name for name in types if is_first or self._spec.declares(name)}
+        return self._overflows(arrays, types) | nested.batch_misfits(arrays, types, flat)
+
+    def column(self, name: str, array: pa.Array, kind: ColumnType) -> Column:
+        """Of rows without faults."""
+        item, declared = nested.item_type(array.type), self._declared(name)
+        if scalars.is_span(item):
+            array = nested.map_items(array, scalars.to_nanoseconds)
+        elif scalars.is_moment(item) and declared == "int64":
+            array = nested.map_items(array, scalars.stored_counts)
+        elif pa.types.is_decimal(item) and self._spec.edition > FIRST_EDITION:
+            # The first edition's last bits stay, since its splits and vocabularies rest on them.
+            array = nested.map_items(array, partial(scalars.from_decimals, declared=declared))
+        return nested.to_column(array, kind)
+
+    def _declared(self, name: str) -> str | None:
+        return ColumnType.parse(self._spec.types[name]).dtype if self._spec.declares(name) else None
+
+    def _overflows(self, arrays: dict[str, pa.Array], types: Schema) -> Faults:
+        """The advice names every column that it would help, so that it need be followed once."""
+        findings: dict[int, tuple[str, str | None]] = {}
+        helped: dict[str | None, list[str]] = {}
+        for name in types:
+            item = nested.item_type(arrays[name].type)
+            if not (pa.types.is_temporal(item) or pa.types.is_decimal(item)):
+                continue
+            values, owners = nested.items_of(arrays[name])
+            beyond = scalars.overflows(values, self._declared(name))
+            for index in np.flatnonzero(beyond).tolist() if beyond is not None else ():
+                finding, how = scalars.describe_overflow(values, index)
+                findings.setdefault(int(owners[index]), (f"{name!r} {finding}", how))
+            if beyond is not None:
+                helped.setdefault(how, []).append(name)
+        advice = {
+            how: f"declare {', '.join(map(repr, names))} under source.schema {how}, or " * bool(how)
+            + leave_out(*(name for some in helped.values() for name in some))
+            for how, names in helped.items()
+        }
+        return {
+            row: ("wrong type", f"{what}; {advice[how]}") for row, (what, how) in findings.items()
+        }

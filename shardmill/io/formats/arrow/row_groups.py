@@ -1,0 +1,191 @@
+"""An open Parquet file, whose row groups come as Arrow batches of a bounded size."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardmill.io.storage import files
+
+_MAX_BATCH_ROWS = 1 << 16
+_PROBE_ROWS = 64
+_WORST_CASE = 4  # How many times its aim a batch may be, if all its strings are the longest.
+
+
+class DamageError(Exception):
+    """The bytes arrived, and are not sound Parquet."""
+
+
+class RowGroups:
+    """INT96 times come in microseconds, since Arrow's nanoseconds would wrap around unnoticed."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream = stream
+        self._file = self._view(None)
+        self.metadata: pq.FileMetaData = self._file.metadata
+
+    @cached_property
+    def fields(self) -> pa.Schema:
+        return self._file.schema_arrow
+
+    def batch_rows(self, group: int, names: list[str], batch_bytes: int) -> int:
+        """How many rows of these columns take about `batch_bytes` once they are decoded."""
+        stored, usual, worst = self.metadata.row_group(group), 1, 1
+        for index in self._indexes(names):
+            chunk, width = stored.column(index), max(8, self._columns[index].length or 0)
+            size = max(chunk.total_uncompressed_size, width * chunk.num_values)
+            usual += size
+            if chunk.physical_type == "BYTE_ARRAY":
+                worst += self._longest(group, index, chunk.encodings) * chunk.num_values
+        rows = batch_bytes * stored.num_rows // max(usual, worst // _WORST_CASE)
+        return max(1, min(rows, _MAX_BATCH_ROWS))
+
+    def batches(
+        self, rows: int, names: list[str], groups: list[int] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """The named top-level columns. Those stored as a dictionary may come decoded."""
+        for batch in self._plain_file.iter_batches(rows, groups, names, use_threads=False):
+            yield self._restore(batch)
+
+    def int96_names(self, names: list[str]) -> list[str]:
+        int96 = [i for i in self._indexes(names) if self._columns[i].physical_type == "INT96"]
+        return [name for name in names if int96 and set(self._indexes([name])) & set(int96)]
+
+    def nanosecond_batches(
+        self, rows: int, names: list[str], group: int
+    ) -> Iterator[pa.RecordBatch]:
+        """As `batches`, with INT96 times exact where they are in range, and wrong elsewhere."""
+        exact = self._view(self._plain_file.metadata, coerce_int96_timestamp_unit="ns")
+        return exact.iter_batches(rows, [group], names, use_threads=False)
+
+    def _view(self, metadata: pq.FileMetaData | None, **options: Any) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._stream,
+            metadata=metadata,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **{"coerce_int96_timestamp_unit": "us", **options},
+        )
+
+    @cached_property
+    def _plain_file(self) -> pq.ParquetFile:
+        """The file without the Arrow types that its writer noted, where those do harm.
+
+        Arrow cannot read a null into a fixed-size list, and copies a whole dictionary for every
+        batch. It has no option to disregard the note, so we rename it in a copy of the footer.
+        """
+        harmful = pa.FixedSizeListType | pa.DictionaryType
+        if not any(
+            holds(field.type, lambda one: isinstance(one, harmful)) for field in self.fields
+        ):
+            return self._file
+        self.metadata.write_metadata_file(footer := io.BytesIO())
+        renamed = footer.getvalue().replace(b"ARROW:schema", b"ARROW:unused")
+        return self._view(pq.read_metadata(pa.BufferReader(renamed)))
+
+    def _restore(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With the noted types that say more than Parquet's own: shapes, and a duration's unit."""
+        for index, name in enumerate(batch.schema.names if self._noted_types else ()):
+            if name in self._noted_types:
+                batch = batch.set_column(index, name, batch[index].cast(self._noted_types[name]))
+        return batch
+
+    @cached_property
+    def _noted_types(self) -> dict[str, pa.DataType]:
+        telling = pa.FixedSizeListType | pa.DurationType
+        fields = () if self._plain_file is self._file else self.fields
+        return {f.name: f.type for f in fields if holds(f.type, lambda t: isinstance(t, telling))}
+
+    @cached_property
+    def _columns(self) -> list[pq.ColumnSchema]:
+        """Parquet's own columns: one for each value inside the nested ones."""
+        return [self._file.schema.column(index) for index in range(self.metadata.num_columns)]
+
+    def _indexes(self, names: list[str]) -> list[int]:
+        wanted = set(names)
+        return [
+            index
+            for index, column in enumerate(self._columns)
+            if wanted.intersection(accumulate(column.path.split("."), "{}.{}".format))
+        ]
+
+    def _longest(self, group: int, index: int, encodings: tuple[str, ...]) -> int:
+        """The length of a column's longest string, where the encoding stores repeats only once.
+
+        A dictionary is seen whole. Of strings that share prefixes, the first few must do.
+        """
+        column, file = self._columns[index], self._plain_file
+        if not any(name.endswith("DICTIONARY") or name == "DELTA_BYTE_ARRAY" for name in encodings):
+            return 0
+        if not any(name.startswith("DELTA") for name in encodings):
+            file = self._dictionary_file
+        for batch in file.iter_batches(_PROBE_ROWS, [group], [column.path], use_threads=False):
+            strings = _strings(batch[0])
+            if len(strings) or not column.max_repetition_level:  # Empty lists load no dictionary.
+                is_text = not pa.types.is_decimal(strings.type)
+                return (is_text and pc.max(pc.binary_length(strings)).as_py()) or 0
+        return 0
+
+    @cached_property
+    def _dictionary_file(self) -> pq.ParquetFile:
+        strings = [i for i, one in enumerate(self._columns) if one.physical_type == "BYTE_ARRAY"]
+        metadata = self._plain_file.metadata
+        return self._view(metadata, read_dictionary=strings, arrow_extensions_enabled=False)
+
+
+def holds(arrow: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether the type passes the test, or one inside it does."""
+    if isinstance(arrow, pa.BaseExtensionType):
+        return holds(arrow.storage_type, test)
+    return test(arrow) or any(holds(arrow.field(i).type, test) for i in range(arrow.num_fields))
+
+
+def _strings(array: pa.Array) -> pa.Array:
+    """The values of the one Parquet column in `array`, or their dictionary."""
+    if isinstance(array, pa.ExtensionArray):
+        return _strings(array.storage)
+    if array.type.num_fields:
+        return _strings(array.field(0) if pa.types.is_struct(array.type) else array.values)
+    values = array.dictionary if pa.types.is_dictionary(array.type) else array
+    is_view = values.type in (pa.string_view(), pa.binary_view())
+    return values.cast(pa.large_binary()) if is_view else values
+
+
+class _Watched(io.RawIOBase):
+    """A stream that remembers a failed read, since Arrow reports damage as an OSError too."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.has_failed = stream, False
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._stream.seek(offset, whence)
+
+    def read(self, size: Any = -1) -> bytes:
+        try:
+            return self._stream.read(size)
+        except OSError:
+            self.has_failed = True
+            raise
+
+
+@contextmanager
+def open_row_groups(path: str) -> Iterator[RowGroups]:
+    """Within the block, damage raises `DamageError`."""
+    with files.open_content(path) as stream:
+        watched = _Watched(stream)
+        try:
+            yield RowGroups(pa.PythonFile(watched, "r"))
+        except (OSError, pa.ArrowInvalid, UnicodeDecodeError) as error:
+            if watched.has_failed:
+                raise
+            raise DamageError(" ".join(str(error).split())) from None
