@@ -1,9 +1,11 @@
 """A user's `preprocessing_fn` as a step of a job."""
 
+import hashlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from traceback import extract_tb
 from typing import Any
 
 import apache_beam as beam
@@ -17,25 +19,32 @@ from shardmill.core.columns import Column
 from shardmill.core.errors import DataError, ShardmillError, SpecError, did_you_mean
 from shardmill.core.rows import Rows
 from shardmill.core.schema import Schema
-from shardmill.tft import inputs, saved
+from shardmill.tft import saved
+from shardmill.tft.batches import adapter_config, list_batch, short_batches, type_specs
+from shardmill.tft.feature_spec import read_feature_spec
 from shardmill.tft.function import AT, Function
+from shardmill.tft.inputs import Inputs, check_columns
 
 
 @dataclass(frozen=True, eq=False)
 class TftPreprocessor:
-    """Columns that the function ignores are never converted, so they may hold missing values."""
+    """Fits the function with TFT, and applies the saved fit.
+
+    Columns that the function ignores are never converted, so they may hold missing values.
+    """
 
     features: tuple[str, ...]
     digest: str = ""
     _source: tuple[str, str] | None = None  # The function's reference, and the spec's folder.
-    _whole: Schema = field(default_factory=dict)
-    _analyzed: Schema = field(default_factory=dict)
-    _transformed: Schema = field(default_factory=dict)
+    _whole: Inputs = field(default_factory=dict)
+    _analyzed: Inputs = field(default_factory=dict)
+    _transformed: Inputs = field(default_factory=dict)
+    _raw_schema: bytes = b""  # Serialized, so that workers need not see the user's file.
     _run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def batches(self, rows: Rows) -> Iterator[pa.RecordBatch]:
-        for run in inputs.short_runs(rows, self._analyzed) if self._analyzed else ():
-            yield inputs.list_batch(run, self._analyzed)
+        for batch in short_batches(rows, self._analyzed) if self._analyzed else ():
+            yield list_batch(batch, self._analyzed)
 
     def fit(self, train: beam.PCollection, folder: str, scratch: str) -> beam.PCollection:
         assert self._source
@@ -43,10 +52,10 @@ class TftPreprocessor:
             message = "TensorFlow cannot load a fit from a path with [ or \\ in it; choose another"
             raise SpecError(message, ("output", "path"))
         function, written = Function(*self._source), locations.join(scratch, "output")
-        config = inputs.adapter_config(self._analyzed, self._whole)
+        config = adapter_config(self._analyzed, self._whole)
         with function.tracing(), tft_beam.Context(scratch):
             fitted = (train, config) | tft_beam.AnalyzeDataset(function)
-        publish = partial(saved.publish, written, folder, self._transformed, self._whole)
+        publish = partial(saved.publish, written, folder, self._transformed, self._raw_schema)
         return (
             fitted | tft_beam.WriteTransformFn(written) | "Publish" >> beam.Map(lambda _: publish())
         )
@@ -55,50 +64,64 @@ class TftPreprocessor:
         return saved.open_fit(folder, self._run).apply(rows)
 
     def explain(self, error: BaseException) -> BaseException:
+        explained = error
         cause: BaseException | None = error
         while cause and not isinstance(cause, ShardmillError):
             if isinstance(cause, tf.errors.OpError):
                 return DataError(f"preprocessing_fn failed on train rows: {saved.cause_of(cause)}")
+            # TFT checks the outputs' shapes only once it has the statistics.
+            if isinstance(cause, ValueError) and _is_raised_by_tft(cause):
+                reason = str(cause).partition(" [while running")[0]
+                explained = SpecError(f"TFT cannot use the function: {reason}", AT)
             cause = cause.__cause__ or cause.__context__
-        return error
+        return explained
 
 
 def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     """Import the function from `folder` or else from anywhere, and trace it to find mistakes."""
     function = Function.fresh(reference, folder)
-    whole = inputs.input_types(getattr(function.call, "feature_spec", None), schema)
-    specs = inputs.type_specs(whole)
+    feature_spec = getattr(function.call, "feature_spec", None)
+    whole, raw_schema = read_feature_spec(feature_spec, schema, folder)
+    specs = type_specs(whole)
     features: list[str] = []
 
     def checked(tensors: dict[str, Any]) -> dict[str, Any]:
-        outputs = function(_Inputs(tensors))
+        outputs = function(_Tensors(tensors))
         features[:] = _names(outputs)
         return outputs
 
     with function.tracing():
-        transformed = tft.get_transform_input_columns(checked, specs)
-        analyzed = tft.get_analyze_input_columns(function, specs)
+        transformed = _only(whole, tft.get_transform_input_columns(checked, specs))
+        analyzed = _only(whole, tft.get_analyze_input_columns(function, specs))
+    check_columns(analyzed | transformed, schema, "feature_spec", AT)
     if not transformed:
         raise SpecError(f"no output of {reference} depends on its inputs", AT)
+    digest = function.digest
+    if not isinstance(feature_spec, Mapping | None):  # A schema is no part of the module's source.
+        digest = hashlib.sha256(f"{digest}{whole}".encode()).hexdigest()
+    source, serialized = (reference, folder), raw_schema.SerializeToString()
     return TftPreprocessor(
-        tuple(features),
-        function.digest,
-        (reference, folder),
-        whole,
-        {name: kind for name, kind in whole.items() if name in analyzed},
-        {name: kind for name, kind in whole.items() if name in transformed},
+        tuple(features), digest, source, whole, analyzed, transformed, serialized
     )
+
+
+def _is_raised_by_tft(error: BaseException) -> bool:
+    return any(tft.__name__ in frame.filename for frame in extract_tb(error.__traceback__)[-1:])
+
+
+def _only(inputs: Inputs, names: list[str]) -> Inputs:
+    return {name: inputs[name] for name in sorted(names)}
 
 
 def reuse(folder: str, schema: Schema) -> TftPreprocessor:
     """For the fit in `folder`, which holds all of the function that is still needed."""
     run = uuid.uuid4().hex
     fit = saved.open_fit(folder, run)
-    inputs.check_types(fit.needed, schema, "the fit", ("fitted",))
+    check_columns(fit.needed, schema, "the fit", ("fitted",))
     return TftPreprocessor(fit.features, _run=run)
 
 
-class _Inputs(dict[str, Any]):
+class _Tensors(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise KeyError(f"no column {name!r}; {did_you_mean(str(name), self)}")
 

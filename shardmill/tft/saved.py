@@ -1,16 +1,18 @@
-"""A fit as it is stored: TFT's usual output folder, and a list of the columns that it reads."""
+"""A fit as it is stored: TFT's usual output folder, and a list of the inputs that it takes."""
 
 import json
 import os
 import posixpath
 import tempfile
 import threading
+from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
+from tensorflow_metadata.proto.v0 import schema_pb2
 from tensorflow_transform.saved.saved_transform_io_v2 import SavedModelLoader
 from tensorflow_transform.tf_metadata import metadata_io
 from tfx_bsl.public import tfxio
@@ -19,33 +21,47 @@ from shardmill.core import locations
 from shardmill.core.columns import Column
 from shardmill.core.errors import DataError
 from shardmill.core.rows import RowError, Rows
-from shardmill.core.schema import ColumnType, Schema
+from shardmill.core.schema import ColumnType
 from shardmill.io.storage import files
-from shardmill.tft import inputs, outputs
+from shardmill.tft import outputs
+from shardmill.tft.batches import adapter_config, list_batch, short_batches, take
+from shardmill.tft.inputs import Input, Inputs
 
 _INPUTS = "inputs.json"
 _loading = threading.Lock()
 
 
-def publish(written: str, folder: str, needed: Schema, whole: Schema) -> None:
+def publish(written: str, folder: str, needed: Inputs, raw_schema: bytes) -> None:
     """Complete what TFT has `written`, and copy it into the dataset."""
     output = tft.TFTransformOutput
     transformed = posixpath.join(written, output.TRANSFORMED_METADATA_DIR)
     metadata = metadata_io.read_metadata(transformed)
     outputs.name_plain_lists(metadata.schema)
     metadata_io.write_metadata(metadata, transformed)
-    raw = tft.DatasetMetadata.from_feature_spec(inputs.feature_spec(whole))
+    raw = tft.DatasetMetadata(schema_pb2.Schema.FromString(raw_schema))
     metadata_io.write_metadata(raw, posixpath.join(written, output.RAW_METADATA_DIR))
     for parent, _, names in tf.io.gfile.walk(written):
         for path in (posixpath.join(parent, name) for name in names):
             with tf.io.gfile.GFile(path, "rb") as stream:
                 files.write_bytes(folder + path.removeprefix(written), stream.read())
-    types = {name: str(kind) for name, kind in needed.items()}
-    files.write_bytes(locations.join(folder, _INPUTS), json.dumps(types).encode())
+    stored = {name: _to_json(name, one) for name, one in needed.items()}
+    files.write_bytes(locations.join(folder, _INPUTS), json.dumps(stored).encode())
+
+
+def _to_json(name: str, one: Input) -> str | dict[str, Any]:
+    """The column's type, where that says it all."""
+    kind = one.columns[one.column]
+    return str(kind) if one == Input.of_column(name, kind) else asdict(one)
+
+
+def _from_json(name: str, stored: str | dict[str, Any]) -> Input:
+    if isinstance(stored, str):
+        return Input.of_column(name, ColumnType.parse(stored))
+    return Input(**stored)
 
 
 def open_fit(folder: str, run: str) -> "SavedFit":
-    """Loaded once for all threads. A later `run` reads the folder again."""
+    """The fit in `folder`, loaded once for all threads. A later `run` reads the folder again."""
     with _loading:
         return _open_fit(folder, run)
 
@@ -59,9 +75,11 @@ def _open_fit(folder: str, run: str) -> "SavedFit":
 
 
 class SavedFit:
+    """A stored fit, loaded so that it transforms rows."""
+
     def __init__(self, folder: str) -> None:
-        types = json.loads(files.read_bytes(locations.join(folder, _INPUTS)))
-        self.needed = {name: ColumnType.parse(text) for name, text in types.items()}
+        stored = json.loads(files.read_bytes(locations.join(folder, _INPUTS)))
+        self.needed = {name: _from_json(name, one) for name, one in stored.items()}
         # TensorFlow reads a local copy, so it needs no credentials or file systems of its own.
         self._copy = tempfile.TemporaryDirectory(prefix="shardmill-tft-")
         for file in files.glob(locations.resolve_glob("**", folder)):
@@ -69,7 +87,7 @@ class SavedFit:
             files.write_bytes(path, files.read_bytes(file.path))
         output = tft.TFTransformOutput(self._copy.name)
         self._features = dict(sorted(output.transformed_feature_spec().items()))
-        self._adapter = tfxio.TensorAdapter(inputs.adapter_config(self.needed))
+        self._adapter = tfxio.TensorAdapter(adapter_config(self.needed))
         self._model = SavedModelLoader(output.transform_savedmodel_dir)
         self._model.finalize(self.needed, self._features)
 
@@ -78,7 +96,7 @@ class SavedFit:
         return tuple(self._features)
 
     def apply(self, rows: Rows) -> dict[str, Column]:
-        parts = [self._transform(run) for run in inputs.short_runs(rows, self.needed)]
+        parts = [self._transform(batch) for batch in short_batches(rows, self.needed)]
         if not parts:  # Many functions fail on a batch without rows.
             stored = (outputs.stored_types(*feature) for feature in self._features.items())
             return {name: Column.missing(kind, 0) for one in stored for name, kind in one.items()}
@@ -98,7 +116,7 @@ class SavedFit:
         return columns
 
     def _run(self, rows: Rows) -> dict[str, Any]:
-        tensors = self._adapter.ToBatchTensors(inputs.list_batch(rows, self.needed))
+        tensors = self._adapter.ToBatchTensors(list_batch(rows, self.needed))
         return self._model.apply_transform_model(tensors)
 
     def _blame(self, rows: Rows, error: tf.errors.OpError) -> RowError:
@@ -106,8 +124,8 @@ class SavedFit:
         while len(rows) > 1:
             half = len(rows) // 2
             try:
-                self._run(first := inputs.take(rows, 0, half))
-                rows = inputs.take(rows, half, len(rows))
+                self._run(first := take(rows, 0, half))
+                rows = take(rows, half, len(rows))
             except tf.errors.OpError as earlier:
                 rows, error = first, earlier
         return RowError("preprocessing_fn failed", cause_of(error), rows.ids)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.gcs import Gcs, gcs_emulator, serving  # noqa: F401
 
-MODULES = ("plain_tft", "tft_jobs")
+MODULES = ("plain_tft", "tft_jobs", "feature_specs")
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +25,7 @@ def under_tft(tmp_path_factory, gcs_emulator):  # noqa: F811
             stack.enter_context(subprocess.Popen([*command, module], **options))
             for module in MODULES
         ]
-        assert [process.wait() for process in processes] == [0, 0]
+        assert [process.wait() for process in processes] == [0] * len(MODULES)
 
     def result(name):
         saved = root / f"run_{name}.pickle"

@@ -42,7 +42,6 @@ declared = declaring(id=Dense([], tf.int64), age=Sparse(tf.float32), city=Dense(
 unknown_column = declaring(digit=Sparse(tf.string))
 float_as_integer = declaring(x=Dense([], tf.int64))
 wrong_shape = declaring(image=Dense([3], tf.int64))
-with_default = declaring(maybe=Dense([], tf.float32, 0.0))
 list_as_dense = declaring(boxes=Dense([2], tf.float32))
 
 
@@ -72,6 +71,10 @@ def mix_types(inputs):
 
 def return_nothing(inputs):
     inputs["x"] + 1
+
+
+def lose_shape(inputs):
+    return {"words": tf.strings.split(inputs["text"]).to_tensor()}
 
 
 def return_bool(inputs):

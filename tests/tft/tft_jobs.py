@@ -140,6 +140,7 @@ def run_mistakes(folder):
         "functions:mix_types": {},
         "functions:return_nothing": {},
         "functions:return_bool": {},
+        "functions:lose_shape": {},
         "functions:every_shape": {
             "labels": ["flags"],
             "source": {"files": "later.parquet", "schema": OPTIONAL},
@@ -149,7 +150,6 @@ def run_mistakes(folder):
         "functions:unknown_column": {},
         "functions:float_as_integer": {},
         "functions:wrong_shape": {},
-        "functions:with_default": {},
         "functions:list_as_dense": {"filter": "id > 6001"},
         "functions:parse": {"source": "bad.parquet"},
         "functions:parse_and_analyze": {"source": "bad.parquet"},
