@@ -6,12 +6,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from shardmill.core.errors import SpecError
 from shardmill.core.extras import from_extra
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.serving.arrays import by_name
 from shardmill.serving.names import keras_names
 from shardmill.serving.served import Served
 from shardmill.serving.tensors import Tensors, TensorTransform
+from shardmill.transforms.own.function import OwnFunction
 
 with from_extra("tensorflow"):
     import keras
@@ -68,6 +70,9 @@ class TransformLayer(keras.layers.Layer):
                 Path(folder, Path(file).name).write_bytes(base64.b64decode(content))
             fitted = Fitted.load(folder)
         served = Served(fitted, **{fact: frozenset(names) for fact, names in facts.items()})
+        graph = fitted.program.graph
+        calls = graph.own_calls(served.features().values())
+        graph.functions = {call.name: _custom_object(call.name) for call in calls}
         return cls(TensorTransform(served), name=name)
 
 
@@ -77,6 +82,16 @@ def keras_inputs(transform: TensorTransform, *, dense: bool) -> dict[str, keras.
         form = _describe(spec)
         inputs[column] = keras.Input(batch_shape=form.pop("shape"), name=names[column], **form)
     return inputs
+
+
+def _custom_object(name: str) -> OwnFunction:
+    function = keras.saving.get_registered_object(name)
+    if not isinstance(function, OwnFunction):
+        raise SpecError(
+            f"{name} is an own function, and a saved model holds no code; import it, and pass "
+            f"custom_objects={{{name!r}: {name}}} to load_model"
+        )
+    return function
 
 
 def _describe(tensor: Any) -> dict[str, Any]:

@@ -63,6 +63,9 @@ def _module(transform: TensorTransform) -> tuple[tf.Module, dict[str, Any]]:
 
     serialized = tf.TensorSpec([None], tf.string, "examples")
     module = tf.Module()
+    # The tables and variables of a twin that is a tf.Module are saved only if they are reachable.
+    twins = (function.tensorflow for function in served.fitted.program.graph.functions.values())
+    module.twins = [twin for twin in twins if isinstance(twin, tf.Module)]
     module.transform_fn = traced(raw, specs)  # TFT wants this name, and exactly one trace.
     module.transform_examples = traced(examples, serialized)
     module.__call__ = tf.function(raw, autograph=False)

@@ -23,6 +23,7 @@ with from_extra("tensorflow"):
         to_column,
         to_tensor,
     )
+    from shardmill.serving.twins import TwinBackend
 
 Tensors = dict[str, Any]  # Dense or ragged.
 
@@ -76,7 +77,7 @@ class TensorTransform:
         features = self.served.features(labels)
         given = dict(zip(self.served.inputs(features.values()), tensors, strict=False))
         counts = [count_rows(tensor) for tensor in tensors]
-        xp = TensorBackend(counts[0])
+        xp = TwinBackend(counts[0])
         # Broadcasting would hide an input that has one row.
         xp.require(tf.reduce_all(tf.stack(counts) == xp.rows), "the inputs differ in batch size")
         results = self._evaluate(xp, features, given, self.served.missing_if_nan)
@@ -116,7 +117,7 @@ class TensorTransform:
         names: list[str] = []
 
         def trace(tensors: Tensors) -> None:
-            xp = TensorBackend(count_rows(next(iter(tensors.values()))))
+            xp = TwinBackend(count_rows(next(iter(tensors.values()))))
             results = self._evaluate(xp, features, tensors, ())
             names.extend(name for name, column in results.items() if column.valid is None)
 

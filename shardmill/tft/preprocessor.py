@@ -35,7 +35,7 @@ class TftPreprocessor:
 
     features: tuple[str, ...]
     digest: str = ""
-    _source: tuple[str, str] | None = None  # The function's reference, and the spec's folder.
+    _function: Function | None = None
     _whole: Inputs = field(default_factory=dict)
     _analyzed: Inputs = field(default_factory=dict)
     _transformed: Inputs = field(default_factory=dict)
@@ -47,11 +47,11 @@ class TftPreprocessor:
             yield list_batch(batch, self._analyzed)
 
     def fit(self, train: beam.PCollection, folder: str, scratch: str) -> beam.PCollection:
-        assert self._source
+        assert self._function
         if "[" in folder or "\\" in folder:  # TensorFlow takes a SavedModel's path as a pattern.
             message = "TensorFlow cannot load a fit from a path with [ or \\ in it; choose another"
             raise SpecError(message, ("output", "path"))
-        function, written = Function(*self._source), locations.join(scratch, "output")
+        function, written = self._function, locations.join(scratch, "output")
         config = adapter_config(self._analyzed, self._whole)
         with function.tracing(), tft_beam.Context(scratch):
             fitted = (train, config) | tft_beam.AnalyzeDataset(function)
@@ -79,7 +79,7 @@ class TftPreprocessor:
 
 def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     """Import the function from `folder` or else from anywhere, and trace it to find mistakes."""
-    function = Function.fresh(reference, folder)
+    function = Function(reference, folder)
     feature_spec = getattr(function.call, "feature_spec", None)
     whole, raw_schema = read_feature_spec(feature_spec, schema, folder)
     specs = type_specs(whole)
@@ -99,9 +99,9 @@ def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     digest = function.digest
     if not isinstance(feature_spec, Mapping | None):  # A schema is no part of the module's source.
         digest = hashlib.sha256(f"{digest}{whole}".encode()).hexdigest()
-    source, serialized = (reference, folder), raw_schema.SerializeToString()
+    serialized = raw_schema.SerializeToString()
     return TftPreprocessor(
-        tuple(features), digest, source, whole, analyzed, transformed, serialized
+        tuple(features), digest, function, whole, analyzed, transformed, serialized
     )
 
 
