@@ -91,7 +91,8 @@ _PLAIN = """
     at + duration("90m"); at - clip(x, -1e9, 1e9); fill_missing(at, "31 Jan 2024")
     maximum(at, median(at)); id > i; id == 18446744073709551615; id in [-1, 9223372036854775808]
     cast(id, "bytes"); hash_bucket(fill_missing(id, 0), 9); where(flag, 7, id); vocabulary(at)
-    hash_bucket(at, 5); at - "2020-01-01"
+    hash_bucket(at, 5); at - "2020-01-01"; vocabulary(ks, over=[k, word], reserve=2)
+    z_score(l, over=[x, y]); one_hot(vocabulary(i, min_count=9999, oov_buckets=2, reserve=3))
 """
 EXPRESSIONS = [
     *COLUMNS,
