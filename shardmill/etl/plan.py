@@ -14,6 +14,7 @@ from shardmill.core.schema import Schema
 from shardmill.etl.lookup_files import read_lines
 from shardmill.io.dataset.fitted import Fitted, fitted_folder
 from shardmill.io.formats.format import Input
+from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
 from shardmill.io.sources.source import Source
 from shardmill.spec.section import check_split_name
 from shardmill.spec.whole import Spec
@@ -84,6 +85,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         derived=source.derived,
         earlier=earlier.program if earlier else None,
         edition=spec.source.edition,
+        max_row_bytes=None if spec.preprocessing_fn else MAX_RECORD_BYTES,
         read_lines=partial(read_lines, spec.folder),
     )
     phases = program.phases(earlier.tables_for(program) if earlier else ())

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError, did_you_mean
-from shardmill.core.rows import TRAIN
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
@@ -14,6 +13,7 @@ from shardmill.transforms.own.call import OWN
 from shardmill.transforms.own.function import load_functions
 from shardmill.transforms.patterns import Patterns
 from shardmill.transforms.program import Program, Rule, Splitter
+from shardmill.transforms.review import check_keys_are_seen, check_row_size, warn_of_leaks
 from shardmill.transforms.scope import Place, Scope, at
 
 _DOWNSAMPLE_SEED = 0x646F776E73616D70  # Any value far from the seeds that splits use.
@@ -29,6 +29,7 @@ def compile_program(
     source_columns: Sequence[str] | None = None,
     earlier: Program | None = None,
     edition: int = EDITION,
+    max_row_bytes: int | None = None,
 ) -> Program:
     """Compile a spec, or raise a `SpecError` that knows the place of the mistake.
 
@@ -37,13 +38,20 @@ def compile_program(
         derived: The columns that come from a file's name, and are no part of a row's content.
         source_columns: The source's own columns, if `schema` has more. `cols` sees only these.
         earlier: The program of a fit that is reused. What its `cols` matched is frozen.
+        max_row_bytes: The limit of the records that the features will be written to.
     """
     functions = load_functions(spec.functions, folder or os.getcwd())
     build = Builder(schema, read_lines, edition, earlier.graph if earlier else None, functions)
     own = list(schema if source_columns is None else source_columns)
     patterns = Patterns(build, own, earlier.patterns if earlier else {})
     content = [name for name in own if name not in derived]
-    return _Compiler(spec, build, patterns, content).program()
+    program = _Compiler(spec, build, patterns, content).program()
+    check_keys_are_seen(program)
+    if max_row_bytes:
+        types = {name: build[position].type for name, position in program.features.items()}
+        check_row_size(types, max_row_bytes)
+    warn_of_leaks(program)
+    return program
 
 
 def check_labels(labels: list[str], features: Collection[str]) -> None:
@@ -65,6 +73,8 @@ class _Compiler:
 
     def program(self) -> Program:
         spec, build, scope = self._spec, self._build, self._scope
+        if spec.split and spec.split.by:
+            build.split_keys = list(self._keys(spec.split.by, ("split", "by")).values())
         filters, fitted_filters = self._filters()
         splitter = self._splitter(spec.split) if spec.split else None
         thinning, weights = self._downsample(spec.downsample) if spec.downsample else ([], {})
@@ -74,8 +84,6 @@ class _Compiler:
             name: self._artifact(expression, place)
             for name, expression, place in scope.named(spec.artifacts, "artifacts")
         }
-        if splitter:
-            self._check_keys_are_seen(splitter)
         return Program(
             build.graph,
             build.schema,
@@ -186,15 +194,3 @@ class _Compiler:
         rule = Rule("downsample", build.op("compare", draw, share, symbol="<").position)
         weight = self._output(build.op("arithmetic", one, share, symbol="/"))
         return [rule], {spec.weight: weight.position}
-
-    def _check_keys_are_seen(self, splitter: Splitter) -> None:
-        spec, graph = splitter.spec, self._build.graph
-        apart = len(spec.names) > 1 and not spec.where
-        for node in graph.nodes if spec.by and apart else ():
-            per = node.analyzer.per(node.inputs) if node.sees and node.sees.splits == TRAIN else ()
-            if set(splitter.keys.values()) <= set(per):
-                raise SpecError(
-                    f"{node.text} is fitted per the key that the split keeps apart, so every key "
-                    'outside train would be unseen; add fit="all" to fit each on its own rows',
-                    ("split", "by"),
-                )

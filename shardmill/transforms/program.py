@@ -16,7 +16,7 @@ from shardmill.core.schema import IS_TRAIN, ROW_ID, Schema
 from shardmill.spec.rows import SplitSpec
 from shardmill.transforms.expressions.alignment import is_present, rows_with
 from shardmill.transforms.expressions.analyzer import Analyzer
-from shardmill.transforms.expressions.graph import Graph, Sees, Tables
+from shardmill.transforms.expressions.graph import FOLD, Graph, Sees, Tables
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.splits import assign
@@ -70,8 +70,14 @@ class Program:
                 phases.setdefault(levels[position], []).append(position)
         return [phases[level] for level in sorted(phases)]
 
-    def columns(self, targets: Iterable[int]) -> list[str]:
-        return [name for name in self.graph.columns(targets) if name in self.inputs]
+    def columns(self, targets: Iterable[int], *, in_job: bool = False) -> list[str]:
+        return [name for name in self.graph.columns(targets, in_job=in_job) if name in self.inputs]
+
+    @cached_property
+    def needs_row_places(self) -> bool:
+        """Whether folds are drawn from the row ids, which then must not depend on the content."""
+        folds = [position for position, node in enumerate(self.graph.nodes) if node.op == FOLD]
+        return ROW_ID in self.graph.columns(folds, in_job=True)
 
     @cached_property
     def selection_columns(self) -> list[str]:
@@ -84,11 +90,13 @@ class Program:
     def fit_columns(self, analyzers: list[int]) -> list[str]:
         nodes = [self.graph[position] for position in analyzers]
         rules = [rule.node for node in nodes for rule in self._rules_before(node.sees)]
-        return self.columns([*rules, *(need for node in nodes for need in node.inputs)])
+        needs = [need for node in nodes for need in node.inputs]
+        return self.columns([*rules, *needs], in_job=True)
 
     @cached_property
     def apply_columns(self) -> list[str]:
-        return self.columns([*self.features.values(), *(rule.node for rule in self.fitted_filters)])
+        rules = [rule.node for rule in self.fitted_filters]
+        return self.columns([*self.features.values(), *rules], in_job=True)
 
     def filter(self, rows: Rows, rules: list[Rule], tables: Tables, dropped: Counter[str]) -> Rows:
         """Apply the rules in turn, so that one can guard the next against rows it would fail on."""
@@ -158,7 +166,7 @@ class Program:
         own = {ROW_ID: Column("uint64", rows.ids), IS_TRAIN: Column("bool", rows.in_split(TRAIN))}
         xp = NumpyBackend(len(rows))
         try:
-            return xp, self.graph.evaluate(xp, targets, rows.columns | own, tables)
+            return xp, self.graph.evaluate(xp, targets, rows.columns | own, tables, in_job=True)
         except RowError as error:
             raise RowError(error.cause, error.detail, rows.ids[error.rows]) from None
 

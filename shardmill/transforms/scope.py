@@ -21,6 +21,8 @@ def at(*place: str | int) -> Iterator[None]:
         yield
     except SpecError as error:
         raise SpecError(str(error), error.at or place) from None
+    except MemoryError:
+        raise SpecError("one row of it would not fit in memory", place) from None
     except RecursionError:
         raise SpecError("it refers to too long a chain of features", place) from None
 

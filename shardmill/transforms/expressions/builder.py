@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -55,6 +55,7 @@ class Builder:
         self.read_lines = read_lines
         self.text = ""  # The expression that new nodes come from.
         self.filters_passed: int | None = None  # What new analyzers see.
+        self.split_keys: list[Expression] = []  # Those of `split.by`, in order of name.
         self._expressions: dict[int, Expression] = {}
 
     def __getitem__(self, position: int) -> Expression:
@@ -84,6 +85,14 @@ class Builder:
 
     def constant(self, value: Any) -> Expression:
         return self.op("constant", value=to_json(value))
+
+    def copy(self, graph: Graph, position: int) -> Expression:
+        """Add a node of another graph, and what it is computed from. None may be an analyzer."""
+        node = graph[position]
+        if node.op == "input":
+            return self.input(node.options["name"])
+        inputs = tuple(self.copy(graph, source) for source in node.inputs)
+        return self._add(replace(node, inputs=_positions(inputs)))
 
     def _add(self, node: Node, kind: ColumnType | None = None) -> Expression:
         position = self.graph.add(node)

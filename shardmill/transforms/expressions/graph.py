@@ -19,6 +19,10 @@ from shardmill.transforms.own.function import OwnFunction
 
 Tables = Mapping[int, Table]  # By the position of the analyzer's node.
 
+# The operation that gives a train row its fold. Only a job runs it. Elsewhere its result is None,
+# and its inputs are not needed.
+FOLD = "fold"
+
 
 @dataclass(frozen=True)
 class Sees:
@@ -77,19 +81,23 @@ class Graph:
     def find(self, digest: str) -> int | None:
         return self._positions.get(digest)
 
-    def reach(self, targets: Iterable[int], *, through_analyzers: bool = False) -> list[int]:
+    def reach(
+        self, targets: Iterable[int], *, through_analyzers: bool = False, in_job: bool = False
+    ) -> list[int]:
         """The targets and what they are computed from, in order."""
         reached, pending = set(), list(targets)
         while pending:
             if (position := pending.pop()) not in reached:
                 reached.add(position)
-                if through_analyzers or not self[position].sees:
-                    pending.extend(self[position].inputs)
+                node = self[position]
+                if through_analyzers or not (node.sees or (node.op == FOLD and not in_job)):
+                    pending.extend(node.inputs)
         return sorted(reached)
 
-    def columns(self, targets: Iterable[int]) -> list[str]:
+    def columns(self, targets: Iterable[int], *, in_job: bool = False) -> list[str]:
         """The input columns that evaluating the targets needs, once statistics are fitted."""
-        return [self[at].options["name"] for at in self.reach(targets) if self[at].op == "input"]
+        nodes = (self[position] for position in self.reach(targets, in_job=in_job))
+        return [node.options["name"] for node in nodes if node.op == "input"]
 
     def analyzers(self, targets: Iterable[int]) -> list[int]:
         return [at for at in self.reach(targets, through_analyzers=True) if self[at].sees]
@@ -100,16 +108,24 @@ class Graph:
         return [own.Call(**node.options) for node in nodes if node.op == own.OWN]
 
     def evaluate(
-        self, xp: Backend, targets: list[int], columns: Mapping[str, Column], tables: Tables
+        self,
+        xp: Backend,
+        targets: list[int],
+        columns: Mapping[str, Column],
+        tables: Tables,
+        *,
+        in_job: bool = False,
     ) -> list[Any]:
         results: dict[int, Any] = {}
         with np.errstate(all="ignore"):
-            for position in self.reach(targets):
+            for position in self.reach(targets, in_job=in_job):
                 node = self[position]
                 if node.op == "input":
                     results[position] = columns[node.options["name"]]
                 elif node.sees:
                     results[position] = tables[position]
+                elif node.op == FOLD and not in_job:
+                    results[position] = None
                 else:
                     results[position] = self.apply(xp, position, [results[i] for i in node.inputs])
         return [results[target] for target in targets]
