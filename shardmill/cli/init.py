@@ -1,6 +1,5 @@
 """`shardmill init`: a commented spec that runs as it is."""
 
-import glob
 import json
 import math
 import os
@@ -13,17 +12,21 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from shardmill.cli.suggest import Suggestion, feature_name, is_group_id, suggest, suggest_label
-from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, sample_files
+from shardmill.cli.spec_globs import by_named_split, portable
+from shardmill.cli.suggest import feature_name, is_group_id, suggest, suggest_label
+from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, check_one_table, source_spec
+from shardmill.cli.wide_tables import suggest_groups
 from shardmill.core import locations
 from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import TRAIN
+from shardmill.io.sources.listing import list_inputs
+from shardmill.io.sources.source import Source
 from shardmill.io.storage import files
+from shardmill.report.sample import Sample
 from shardmill.report.text import counted, printable
 from shardmill.spec.variables import column_reference
 
 _LABELS = ("label", "target", "class")
-_SPLITS = {TRAIN: "train(ing)?", "val": "val(id|idation)?|dev|eval", "test": "test"}
 _ROWS_TO_SPLIT = 50  # With fewer, a split could well be empty.
 _NOTE_COLUMN = 64
 
@@ -37,8 +40,12 @@ def write_spec(
     path = locations.resolve(target, ".")
     if files.exists(path):
         raise SpecError(f"{target} exists; remove it, or choose another name with -o")
-    by_split = _by_split(list(globs.values()))
-    survey = Survey.of(sample_files(by_split or list(globs.values()), options, SURVEY_BYTES))
+    by_split = by_named_split(list(globs.values()))
+    reader, inputs = list_inputs(source_spec(by_split or list(globs.values()), options))
+    check_one_table(reader, inputs)
+    survey = Survey.of(Sample(Source.of(reader, inputs), inputs, SURVEY_BYTES))
+    if reader.unsupported:
+        options = options | {"ignore": [*reader.spec.ignore, *reader.unsupported]}
     if not survey.rows:
         raise DataError(str(survey.first_bad or f"there are no rows in {arguments[0]}"))
     if label and label not in survey.profiles:
@@ -47,15 +54,15 @@ def write_spec(
 
     def listed(patterns: list[str]) -> str:
         folder = posixpath.dirname(path)
-        texts = [_yaml(one) for pattern in patterns for one in _portable(pattern, folder, survey)]
+        texts = [_yaml(one) for pattern in patterns for one in portable(pattern, folder, inputs)]
         return f" {texts[0]}" if len(texts) == 1 else "".join(f"\n      - {one}" for one in texts)
 
-    inputs = "".join(f"\n    {name}:{listed(some)}" for name, some in by_split.items())
+    splits = "".join(f"\n    {name}:{listed(some)}" for name, some in by_split.items())
     output = f"out/{posixpath.splitext(posixpath.basename(path))[0]}"
     lines = [
         f"# Written by `shardmill init` from {survey.extent}. Paths start at this file's folder.",
         "source:",
-        f"  files:{inputs or listed(list(globs.values()))}",
+        f"  files:{splits or listed(list(globs.values()))}",
         *(f"  {key}: {_yaml(value)}" for key, value in options.items()),
         *_bad_records(survey),
         *_filter(survey, label),
@@ -87,41 +94,6 @@ def _stem(arguments: list[str]) -> str:
 
 def _file_names(stem: str) -> Iterator[str]:
     return (f"{stem}.yaml" if number == 1 else f"{stem}-{number}.yaml" for number in count(1))
-
-
-def _by_split(globs: list[str]) -> dict[str, list[str]]:
-    """Files named train, val and test are not mixed and split again."""
-    by_split: dict[str, list[str]] = {}
-    for pattern in globs:
-        words = re.split(r"[^a-z]+", "/".join(pattern.lower().split("/")[-2:]))
-        names = [
-            name for word in words for name, form in _SPLITS.items() if re.fullmatch(form, word)
-        ]
-        by_split.setdefault(names[-1] if names else "", []).append(pattern)
-    return by_split if TRAIN in by_split and len(by_split) > 1 and "" not in by_split else {}
-
-
-def _portable(pattern: str, folder: str, survey: Survey) -> list[str]:
-    """Relative to the spec's folder where that is near, and never matching the spec itself."""
-    patterns, home = [pattern], glob.escape(folder)
-    if f"{home}/".startswith(f"{pattern.rstrip('/')}/"):
-        parts = (posixpath.split(file.path) for one in survey.sample.inputs for file in one.files)
-        patterns = sorted(
-            {
-                locations.join(
-                    glob.escape(parent), f"*{glob.escape(suffix)}" if suffix else glob.escape(name)
-                )
-                for parent, name in parts
-                for suffix in [posixpath.splitext(name)[1]]
-            }
-        )
-    if locations.is_local(pattern) and locations.is_local(folder):
-        relative = (posixpath.relpath(one, home) for one in patterns)
-        patterns = [
-            whole if near.startswith(("../../", "~")) else near
-            for near, whole in zip(relative, patterns, strict=True)
-        ]
-    return [one.replace("{{", "[{]{") for one in patterns]
 
 
 def _bad_records(survey: Survey) -> list[str]:
@@ -175,9 +147,9 @@ def _split(survey: Survey) -> list[str]:
 
 
 def _features(survey: Survey, label: str | None) -> list[str]:
-    found: list[Suggestion] = []
+    found, covered = suggest_groups(survey.profiles, [label])
     for column, profile in survey.profiles.items():
-        if column != label:
+        if column != label and column not in covered:
             found += suggest(column, column_reference(column), profile, survey.sample.is_whole)
     if label:
         found.insert(0, suggest_label(label, column_reference(label), survey.profiles[label]))
@@ -189,21 +161,23 @@ def _features(survey: Survey, label: str | None) -> list[str]:
         "# with 0 after z_score becomes the mean. Remove what is unknown when a model predicts.",
         "features:",
     ]
-    taken = Counter[str]()
+    taken = Counter(f"{column}_id" for column in covered)
     for one in found:
         name = one.name
         while taken[name]:
             taken[one.name] += 1
             name = f"{one.name}_{taken[one.name]}"
         taken[name] += 1
-        entry = f"  {'' if one.is_used else '# '}{name}: {_yaml(one.expression)}"
+        entry = f"  {'' if one.is_used else '# '}{_yaml(name)}: {_yaml(one.expression)}"
         lines.append(f"{entry:<{_NOTE_COLUMN - 2}}  # {one.note}")
-    chosen = f"labels: [{feature_name(label)}]" if label else f"# labels: [{found[-1].name}]"
+    chosen = f"labels: [{feature_name(label)}]" if label else f"# labels: [{_yaml(found[-1].name)}]"
     return [*lines, "", "# What the model predicts. Serving leaves these out.", chosen]
 
 
 def _yaml(value: Any) -> str:
-    """Without quotes where YAML needs none."""
+    """A value as YAML, without quotes where it needs none."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_quoted, value))}]"
     if isinstance(value, dict):
         return f"{{{', '.join(f'{_quoted(key)}: {_quoted(one)}' for key, one in value.items())}}}"
     is_safe = re.fullmatch(r"[\w/.].*", value) and not re.search(r": | #|[:\s]$", value)

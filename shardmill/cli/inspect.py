@@ -5,14 +5,17 @@ from typing import Any
 
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.preview import first_rows
-from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, sample_files
+from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, source_spec
 from shardmill.core import locations
 from shardmill.core.errors import DataError
+from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import MANIFEST, Manifest
+from shardmill.io.sources.source import Source
 from shardmill.io.storage import files
 from shardmill.report.profile import MAX_DISTINCT, MAX_TOKEN_BYTES, Profile
 from shardmill.report.sample import Sample, open_dataset
 from shardmill.report.text import counted, percent, printable, shorten, size, table, value_text
+from shardmill.transforms.cardinalities import cardinalities
 
 
 def inspect_path(path: str, options: dict[str, Any], rows: int, reads_all: bool) -> None:
@@ -20,16 +23,18 @@ def inspect_path(path: str, options: dict[str, Any], rows: int, reads_all: bool)
     if not options and files.exists(locations.join(folder, MANIFEST)):
         manifest = Manifest.read(folder)
         _describe_dataset(path, manifest)
+        if manifest.fitted:
+            _describe_ids(Fitted.load(locations.join(folder, manifest.fitted)))
         if not any(manifest.rows.written.values()):
             columns = [(name, str(one.type)) for name, one in manifest.features.items()]
             print(f"\nColumns\n{table(columns, '<<')}")
             return
         sample = Sample(*open_dataset(folder), budget)
     else:
-        sample = sample_files(as_glob(path), options, budget)
+        sample = Sample(*Source.open(source_spec(as_glob(path), options)), budget)
         sizes = [file.size for one in sample.inputs for file in one.files]
         print(f"{printable(path)}: {counted(len(sizes), 'file')}, {size(sum(sizes))}")
-    survey = Survey.of(sample)
+    survey = Survey.of(sample, rows)
     header = ("name", "type", "missing", "distinct", "min", "max", "mean", "std", "")
     lines = [(shorten(name, 40), *_statistics(one)) for name, one in survey.profiles.items()]
     more = "" if sample.is_whole else " (--all reads every row)"
@@ -56,6 +61,12 @@ def _describe_dataset(path: str, manifest: Manifest) -> None:
     print(f"\nFiles\n{table(lines, '<>>>')}")
     if found := flaws(manifest.partitions.values()):
         print(f"\n{found}")
+
+
+def _describe_ids(fitted: Fitted) -> None:
+    sizes = cardinalities(fitted.program, fitted.tables)
+    if lines := [(name, str(one) if isinstance(one, list) else one) for name, one in sizes.items()]:
+        print(f"\nCardinalities (the rows that an embedding table needs)\n{table(lines, '<>')}")
 
 
 def _statistics(profile: Profile) -> list[object]:

@@ -36,7 +36,10 @@ def is_group_id(column: str, profile: Profile) -> bool:
 
 
 def suggest(column: str, x: str, profile: Profile, saw_all: bool) -> list[Suggestion]:
-    """`x` is the column as an expression. Unless all rows were seen, any value may be missing."""
+    """The features for a column, which `x` is as an expression.
+
+    Unless all rows were seen, any value may be missing.
+    """
     name, kind, note = feature_name(column), profile.type, _describe(profile)
 
     def filled(expression: str, value: str) -> str:
@@ -62,30 +65,55 @@ def suggest(column: str, x: str, profile: Profile, saw_all: bool) -> list[Sugges
     if profile.is_text and profile.is_binary:
         return [replace(as_is(), note="encoded data, such as images")]
     if profile.is_text or is_group_id(column, profile):
-        limit = "" if profile.has_all_counts else f", top_k={_MAX_VOCABULARY}"
         tokens = (
             f"tokens({x})" if _is_prose(profile) else filled(x, '""' if profile.is_text else "-1")
         )
-        return [Suggestion(name, f"vocabulary({tokens}{limit}, oov_buckets=1)", note)]
-    is_flag = profile.has_all_counts and set(profile.counts) <= {0, 1}
+        return [Suggestion(name, vocabulary(tokens, [profile]), note)]
     is_codes = kind.is_list or (kind.dtype == "uint8" and bool(kind.shape))  # Tokens or pixels.
-    if kind.dtype not in FLOATS and (is_flag or is_codes):
+    if _is_flag(profile) or (is_codes and kind.dtype not in FLOATS):
         return [as_is()]
-    scaled = f"z_score({x}{', elementwise=True' * (len(kind.shape) == 1 and not kind.is_list)})"
-    if profile.infinite:
-        scaled = f"clip({scaled}, -10, 10)"
-    if profile.nan:
-        scaled = f"where(is_nan({x}), 0, {scaled})"
-    return [Suggestion(name, filled(scaled, "0"), note)]
+    return [Suggestion(name, filled(scaled(x, [profile]), "0"), note)]
+
+
+def scaled(x: str, profiles: list[Profile]) -> str:
+    """An expression for finite z-scores of `x`, which stands for columns of one shape."""
+    kind = profiles[0].type
+    scores = f"z_score({x}{', elementwise=True' * (len(kind.shape) == 1 and not kind.is_list)})"
+    if any(one.infinite for one in profiles):
+        scores = f"clip({scores}, -10, 10)"
+    return f"where(is_nan({x}), 0, {scores})" if any(one.nan for one in profiles) else scores
+
+
+def vocabulary(tokens: str, profiles: list[Profile]) -> str:
+    limit = "" if all(one.has_all_counts for one in profiles) else f", top_k={_MAX_VOCABULARY}"
+    return f"vocabulary({tokens}{limit}, oov_buckets=1)"
+
+
+def kind_of_value(column: str, profile: Profile) -> str | None:
+    """`number`, `flag`, `bool`, `category` or `text id`, if each row has one such value."""
+    if profile.type.shape or not profile.count or profile.type.dtype == "timestamp":
+        return None
+    if profile.is_text:
+        if profile.is_binary or _is_prose(profile):
+            return None
+        return "text id" if _is_row_id(column, profile) else "category"
+    if _is_row_id(column, profile) or is_group_id(column, profile):
+        return None
+    return "bool" if profile.type.dtype == "bool" else "flag" if _is_flag(profile) else "number"
 
 
 def suggest_label(column: str, x: str, profile: Profile) -> Suggestion:
-    """Classes become ids, and numbers stay as they are."""
+    """The label's feature: classes become ids, and numbers stay as they are."""
     is_class = profile.is_text and not profile.is_binary
     expression = f"vocabulary({x})" if is_class else x
     if profile.type.dtype == "float64":
         expression = f'cast({x}, "float32")'
     return Suggestion(feature_name(column), expression, _describe(profile))
+
+
+def _is_flag(profile: Profile) -> bool:
+    is_whole = profile.type.dtype not in FLOATS
+    return is_whole and profile.has_all_counts and set(profile.counts) <= {0, 1}
 
 
 def _is_key(profile: Profile) -> bool:

@@ -4,11 +4,14 @@ import glob
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from shardmill.core import locations
 from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
 from shardmill.io.formats.bad_records import BadRecord
-from shardmill.io.sources.source import Source
+from shardmill.io.formats.format import Chunk, Format, Input
+from shardmill.io.sources.inference import sample_schemas
 from shardmill.report.profile import Profile
 from shardmill.report.sample import Sample
 from shardmill.report.text import counted
@@ -16,22 +19,24 @@ from shardmill.spec.source import SourceSpec
 from shardmill.spec.whole import validate
 
 SURVEY_BYTES = 128 << 20
+_HEADERS_BYTES = 8 << 20
 
 
 @dataclass
 class Survey:
     sample: Sample
     profiles: dict[str, Profile]
-    first: dict[str, Column] = field(default_factory=dict)  # The first batch.
+    first: dict[str, Column] = field(default_factory=dict)  # The first rows, to show.
     rows: int = 0
     bad_records: int = 0
     first_bad: BadRecord | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> "Survey":
+    def of(cls, sample: Sample, shown: int = 0) -> "Survey":
         survey = cls(sample, {name: Profile(kind) for name, kind in sample.source.schema.items()})
         for _, chunk in sample.chunks(survey._reject):
-            survey.first = survey.first or chunk.columns
+            if survey.rows < shown:
+                survey._keep(chunk.take(np.arange(min(shown - survey.rows, len(chunk.records)))))
             survey.rows += len(chunk.records)
             for name, column in chunk.columns.items():
                 survey.profiles[name].add(column)
@@ -41,6 +46,11 @@ class Survey:
     def extent(self) -> str:
         rows = counted(self.rows, "row")
         return f"all {rows}" if self.sample.is_whole else f"a sample of {rows}"
+
+    def _keep(self, chunk: Chunk) -> None:
+        for name, column in chunk.columns.items():
+            earlier = [self.first[name]] if name in self.first else []
+            self.first[name] = Column.concatenate([*earlier, column])
 
     def _reject(self, record: BadRecord) -> None:
         self.bad_records += 1
@@ -63,12 +73,34 @@ def source_options(pairs: dict[str, str]) -> dict[str, Any]:
         if section in ("files", "arrays") or type(options.get(section, {})) is not dict:
             raise SpecError(f"--source cannot set {key}")
         options[section] = options.get(section, {}) | {inner: value} if dot else value
+    if isinstance(options.get("ignore"), str):
+        options["ignore"] = options["ignore"].split(",")
     return options
 
 
-def sample_files(globs: Any, options: dict[str, Any], budget: float) -> Sample:
+def source_spec(globs: Any, options: dict[str, Any]) -> SourceSpec:
     try:
-        spec = validate(SourceSpec, {"files": globs, **options})
+        return validate(SourceSpec, {"files": globs, **options})
     except SpecError as error:
         raise SpecError(f"--source {'.'.join(map(str, error.at))}: {error}") from None
-    return Sample(*Source.open(spec), budget)
+
+
+def check_one_table(reader: Format, inputs: list[Input]) -> None:
+    """Refuse files that share too few columns to be parts of one table."""
+    if len(inputs) < 2:
+        return
+    filled = [one for one in inputs if one.size]
+    schemas = sample_schemas(type(reader)(reader.spec), filled, _HEADERS_BYTES)  # It keeps notes.
+    tops = {
+        path: {name.split(".")[0].casefold() for name in schema} for path, schema in schemas.items()
+    }
+    widest = max(tops, key=lambda path: len(tops[path]), default="")
+    for path, own in tops.items():
+        shared, either = own & tops[widest], own | tops[widest]
+        # A test file may lack the label, and records with optional keys may lack any number.
+        is_part = shared == own and (2 * len(own) >= len(either) or not reader.has_header)
+        if own and not is_part and 2 * len(shared) <= len(either):
+            raise SpecError(
+                f"{widest} and {path} share {len(shared)} of their {len(either)} columns, so they "
+                "seem to be different tables; name only the files of one"
+            )

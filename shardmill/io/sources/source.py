@@ -39,12 +39,16 @@ class Source:
     def open(cls, spec: SourceSpec) -> tuple["Source", list[Input]]:
         """List the inputs, and infer the schema from a sample of them."""
         reader, inputs = list_inputs(spec)
-        found = infer(reader, inputs)
+        return cls.of(reader, inputs), inputs
+
+    @classmethod
+    def of(cls, reader: Format, inputs: list[Input]) -> "Source":
+        spec, found = reader.spec, infer(reader, inputs)
         own = windowed_schema(found.stored, spec.window) if spec.window else found.stored
         schema = own | found.named
         _check_schema(schema, spec, inputs[0].path)
         derived = reader.derived.intersection(own).union(found.named)
-        return cls(reader, schema, derived, found.stored, found.origins), inputs
+        return cls(reader, schema, derived, found.stored, found.origins)
 
     def cut(self, source: Input, piece_bytes: int) -> Iterable[Piece]:
         self._check_unchanged(source)
