@@ -1,8 +1,8 @@
 """The user's Python code: importing it from beside a spec, and saying what went wrong in it."""
 
 import os
-import re
 import sys
+import sysconfig
 import threading
 import uuid
 from collections.abc import Iterator
@@ -19,8 +19,9 @@ from shardmill.core import locations
 from shardmill.core.errors import SpecError
 
 _IMPORTING = threading.RLock()
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
-_LIBRARY = re.compile(r"^<|site-packages|/contextlib\.py|/importlib/")
+_STANDARD = sysconfig.get_path("stdlib")
+# Where code that is not the user's lies. Frozen and generated code has a name in angle brackets.
+_LIBRARIES = ("<", *(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], _STANDARD)))
 
 
 class UserModule:
@@ -130,6 +131,6 @@ def describe(error: BaseException) -> str:
     places = [
         f" ({file}, line {line})"
         for file, line in frames
-        if not (_LIBRARY.search(file) or file.startswith(_PACKAGE))
+        if not (file.startswith(_LIBRARIES) or "site-packages" in file)
     ]
     return cause + "".join(places[-1:])

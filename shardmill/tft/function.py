@@ -28,10 +28,6 @@ class Function:
             advice = did_you_mean(self._name, known)
             raise SpecError(f"{module_name} has no function {self._name!r}; {advice}", AT)
 
-    @classmethod
-    def fresh(cls, reference: str, folder: str) -> "Function":
-        return cls(reference, folder)
-
     @property
     def call(self) -> Any:
         return getattr(self._code.module, self._name)
