@@ -1,12 +1,13 @@
 """The `source.csv` section of a spec."""
 
+from collections import Counter
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from shardmill.spec.section import OneOrMore, Section
 
-_MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan")
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan")
 
 
 def _check_mark(mark: str) -> str:
@@ -16,7 +17,15 @@ def _check_mark(mark: str) -> str:
     return mark
 
 
+def _check_names(names: list[str]) -> list[str]:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise ValueError(f"{name!r} is listed {count} times")
+    return names
+
+
 Mark = Annotated[str, AfterValidator(_check_mark)]
+Name = Annotated[str, Field(min_length=1)]
 
 
 class CsvSpec(Section):
@@ -28,7 +37,9 @@ class CsvSpec(Section):
     """The character around a field that holds a delimiter, or "" if quotes are plain text."""
     header_line: Annotated[int, Field(ge=0)] | None = None
     """The line with the column names, from 1. With 0, they are column0, column1 and so on."""
-    missing: OneOrMore[str] = Field(default=list(_MISSING))
+    names: Annotated[OneOrMore[Name], AfterValidator(_check_names)] = Field(default=[])
+    """The columns of a file without a header. With `header_line`, they replace that line's."""
+    missing: OneOrMore[str] = Field(default=list(MISSING))
     """The words that mean no value, in any column. An empty field always does."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is set, numbers may group their thousands."""

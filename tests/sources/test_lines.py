@@ -6,7 +6,7 @@ import pytest
 
 from shardmill import DataError
 from shardmill.io.formats.text import text_files
-from shardmill.io.sources import source as source_module
+from shardmill.io.sources import inference
 from tests.sources.reading import read, read_any_cut, write
 
 OBJECTS = [
@@ -70,7 +70,7 @@ def test_a_bad_line_costs_only_itself(tmp_path, line, cause, place):
     assert result.rejected[0].content == line + b"\n"
 
 
-@pytest.mark.parametrize("content", [json.dumps(OBJECTS), json.dumps(OBJECTS, indent=2)])
+@pytest.mark.parametrize("content", ["[1, 2]", "[[1], [2]]", json.dumps(OBJECTS[0], indent=2)])
 def test_a_json_document_is_not_json_lines(tmp_path, content):
     with pytest.raises(DataError, match=r"a.json is not JSON Lines"):
         read(write(tmp_path / "a.json", content))
@@ -98,7 +98,7 @@ def test_large_ids_and_large_floats(tmp_path):
 def test_late_floats_and_keys(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl", '{"v": 1}\n' * 50 + '{"v": 2.5}\n{"v": 1, "late": 2}\n')
     assert read(path).types == {"v": "float64", "late": "int64"}
-    monkeypatch.setattr(source_module, "_SAMPLE_BYTES", 50)
+    monkeypatch.setattr(inference, "_SAMPLE_BYTES", 50)
     assert read(path, collect=True).faults == [(50, "wrong type"), (51, "unknown feature")]
     assert read(path, names=["v"], collect=True).faults == [(50, "wrong type")]
 

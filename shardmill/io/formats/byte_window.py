@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -31,6 +31,8 @@ class ByteWindow:
         self._start, self._size, self._left = start, stop - start, stop - start
         self.data: Bytes = np.empty(0, np.uint8)
         self.offset, self.at = start, 0  # Of `data` in the file, and of the reader in `data`.
+        # Changes the bytes that `extend` adds, in place.
+        self.edit: Callable[[ByteWindow, OutBytes], None] | None = None
         self.is_at_end = False  # Whether it is known that nothing follows `data`.
         self.progress = 0  # How many of the range's stored bytes have been read.
         self.damage = self.damage_cause = ""  # Why the blocks ended early.
@@ -38,7 +40,7 @@ class ByteWindow:
     @property
     def is_seekable(self) -> bool:
         """Whether another window can start at an offset that this one found."""
-        return self._blocks is None
+        return self._blocks is None and self.edit is None
 
     def extend(self, size: int) -> bool:
         """Drop what was read and add about `size` bytes. False at the end."""
@@ -62,6 +64,8 @@ class ByteWindow:
         self.is_at_end = added < size
         self.progress = self._size if self.is_at_end else self._stream.tell() - self._start
         self.offset, self.at = self.offset + self.at, 0
+        if self.edit:
+            self.edit(self, self.data[len(rest) :])
         return added > 0
 
     def skip_to(self, offset: int) -> None:

@@ -16,8 +16,9 @@ from shardmill.io.formats.bad_records import Faults, Reject, ignore
 from shardmill.io.formats.csv.dialect import Dialect, read_dialect
 from shardmill.io.formats.csv.rows import Rows, read_rows, split_fields
 from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request, sound_rows
+from shardmill.io.formats.text.looks import count_looks, infer_type, settle_times
 from shardmill.io.formats.text.text_files import open_text, reject_damage
-from shardmill.io.formats.text.values import count_looks, infer_type, parse_column
+from shardmill.io.formats.text.values import parse_column
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class CsvPiece(Piece):
 
 
 class CsvFormat(Format):
-    """Each file has a dialect of its own, which is found when it is cut."""
+    """Reads each file in a dialect of its own, which is found when it is cut."""
 
     def schema(self, source: Input, sample_bytes: int) -> Schema:
         for name, text in self.spec.types.items():
@@ -38,17 +39,25 @@ class CsvFormat(Format):
             return {}
         looks = {name: Counter[str]() for name in piece.dialect.names}
         for rows in self._rows(piece, ignore, min(sample_bytes, 4 << 20)):
-            for name, strings in self._fields(rows, piece.dialect, list(looks))[0].items():
-                looks[name] += count_looks(strings)
+            fields, _ = self._fields(rows, piece.dialect, list(looks))
+            counted = count_looks(list(fields.values()), piece.dialect.notation.day_first)
+            for name, more in zip(fields, counted, strict=True):
+                looks[name] += more
             if rows.stops[-1] >= sample_bytes:
                 break
         return {name: infer_type(counted) for name, counted in looks.items()}
 
+    def settle(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
+        schemas, self.spelled_times = settle_times(schemas, self.spec)
+        return schemas
+
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
         if (whole := self._whole(source)) is None:
             return list(super().cut(source, piece_bytes))
+        if source.size <= 1.5 * piece_bytes:
+            return [whole]
         with open_text(source.path, self.spec.encoding, 0, source.size) as window:
-            if source.size <= 1.5 * piece_bytes or not window.is_seekable:
+            if not window.is_seekable:
                 return [whole]
         marks = [(whole.start, 0, whole.first_line)]
         for rows in self._rows(whole, ignore, min(piece_bytes, 1 << 20)):
@@ -74,9 +83,8 @@ class CsvFormat(Format):
             sound = sound_rows(len(rows), faults)
             columns = {}
             for name, strings in fields.items():
-                kind, declared = request.columns[name], self.spec.declares(name)
                 columns[name], misfits = parse_column(
-                    name, strings, kind, dialect.notation, declared=declared
+                    name, strings, request.columns[name], dialect.notation, self.spec
                 )
                 faults = {int(sound[row]): fault for row, fault in misfits.items()} | faults
             request.reject_rows(faults, partial(rows.bad, path))

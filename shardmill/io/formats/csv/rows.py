@@ -7,20 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from shardmill.core.kernels.compiler import Bytes, Ints, OutBytes, OutIntRows, inline, kernel
+from shardmill.core.kernels.compiler import Bytes, Ints
+from shardmill.core.schema import MAX_COLUMNS
 from shardmill.io.formats.bad_records import BadRecord, Faults, Reject
 from shardmill.io.formats.byte_window import ByteWindow
-from shardmill.io.formats.text.text_files import (
-    MAX_LINE_BYTES,
-    as_strings,
-    blocks_of,
-    joined,
-    reject_damage,
-)
+from shardmill.io.formats.csv.scan import FIELDS, FILLED, LINE, START, STOP, TIDY_STOP, scan
+from shardmill.io.formats.text.text_files import as_strings, blocks_of, joined, reject_damage
 
-_LF, _CR, _SPACE, _BACKSLASH = b"\n\r \\"
-_START, _STOP, _LINE, _FIELDS, _FILLED, _TIDY_STOP = range(6)
-_UNFINISHED, _BAD_QUOTE = -1, -2
 _MAX_ROWS = 1 << 16
 
 
@@ -29,103 +22,6 @@ class Syntax:
     delimiter: str
     quote: str  # Empty where quotes are ordinary text.
     backslash_escapes: bool
-
-
-@inline
-def _copy_quoted(
-    data: Bytes, at: int, quote: int, escapes: bool, tidy: OutBytes, size: int
-) -> tuple[int, int]:
-    """Copy a field from its opening quote. Returns where both copies end; -1 if it never closes."""
-    opened = size
-    tidy[size] = quote
-    at, size = at + 1, size + 1
-    while at < len(data):
-        byte, following = data[at], data[at + 1] if at + 1 < len(data) else 0
-        tidy[size] = byte
-        at, size = at + 1, size + 1
-        if following == quote and (byte == quote or (escapes and byte == _BACKSLASH)):
-            tidy[size - 1] = tidy[size] = quote
-            at, size = at + 1, size + 1
-        elif byte == quote:
-            return at, size if size > opened + 2 else opened
-        elif escapes and byte == following == _BACKSLASH:
-            at += 1
-    return -1, size
-
-
-@inline
-def _copy_row(
-    data: Bytes, at: int, marks: Ints, tidy: OutBytes, size: int
-) -> tuple[int, int, int, int]:
-    """Copy a row without the spaces around its fields, or the delimiters past its last column.
-
-    Returns where both copies end, its number of fields, and that up to the last one with a value.
-    """
-    delimiter, quote, escapes, width = marks[0], marks[1], marks[2] > 0, marks[3]
-    fields = filled = 0
-    while True:
-        fields += 1
-        opened = size
-        while at < len(data) and data[at] == _SPACE != delimiter:
-            at += 1
-        is_quoted = at < len(data) and data[at] == quote
-        if is_quoted:
-            at, size = _copy_quoted(data, at, quote, escapes, tidy, size)
-            if at < 0:
-                return len(data), size, _UNFINISHED, 0
-        kept = size
-        while at < len(data) and data[at] != delimiter and data[at] != _LF and data[at] != _CR:
-            tidy[size] = data[at]
-            size += 1
-            if data[at] != _SPACE:
-                if is_quoted:
-                    return at, size, _BAD_QUOTE, 0
-                kept = size
-            at += 1
-        size = kept
-        if size > opened:
-            filled = fields
-        if at == len(data) or data[at] != delimiter:
-            return at, size, fields, filled
-        at += 1
-        if fields < width:
-            tidy[size] = delimiter
-            size += 1
-
-
-@inline
-def _ends_line(data: Bytes, at: int) -> bool:
-    return data[at] == _LF or (data[at] == _CR and (at + 1 == len(data) or data[at + 1] != _LF))
-
-
-@kernel
-def _scan(
-    data: Bytes, at: int, line: int, is_last: bool, marks: Ints, tidy: OutBytes, rows: OutIntRows
-) -> tuple[int, int, int]:
-    """Describe the whole rows that are not blank. Returns their count, their end and its line."""
-    count = size = 0
-    while at < len(data) and count < rows.shape[1]:
-        stop, end, fields, filled = _copy_row(data, at, marks, tidy, size)
-        if fields == _UNFINISHED and not is_last and stop - at <= MAX_LINE_BYTES:
-            break
-        if fields < 0:  # Give up only the first line, so that a stray quote costs one row.
-            stop, end = at, size
-        while stop < len(data) and not _ends_line(data, stop):
-            stop += 1
-        if not is_last and (stop == len(data) or (stop + 1 == len(data) and data[stop] == _CR)):
-            break
-        stop = min(stop + 1, len(data))
-        if filled or fields < 0:
-            tidy[end] = _LF
-            size = end + 1
-            for place, value in enumerate((at, stop, line, fields, filled, size)):
-                rows[place, count] = value
-            count += 1
-        if marks[1] >= 0:
-            for inside in range(at, stop - 2):
-                line += data[inside] <= _CR and _ends_line(data, inside)
-        at, line = stop, line + 1
-    return count, at, line
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,26 +40,26 @@ class Rows:
 
     @property
     def offsets(self) -> Ints:
-        return self._table[_START] + self.data_offset
+        return self._table[START] + self.data_offset
 
     @property
     def stops(self) -> Ints:
-        return self._table[_STOP] + self.data_offset
+        return self._table[STOP] + self.data_offset
 
     @property
     def lines(self) -> Ints:
         """Where each row starts, counted from 1 as editors do."""
-        return self._table[_LINE] + 1
+        return self._table[LINE] + 1
 
     @property
     def fields(self) -> Ints:
         """Each row's number of fields; negative where its quotes are wrong."""
-        return self._table[_FIELDS]
+        return self._table[FIELDS]
 
     @property
     def filled(self) -> Ints:
         """Each row's number of fields, up to the last one that has a value."""
-        return self._table[_FILLED]
+        return self._table[FILLED]
 
     def bad(self, path: str, row: int, cause: str, detail: str) -> BadRecord:
         start, stop = self._table[:2, row].tolist()
@@ -173,7 +69,7 @@ class Rows:
 
     def texts(self, width: int | None) -> tuple[pa.Array, Faults]:
         """Each row in standard syntax, and the faults of those that are not `width` fields."""
-        texts, faults = as_strings(self._tidy, np.r_[0, self._table[_TIDY_STOP]])
+        texts, faults = as_strings(self._tidy, np.r_[0, self._table[TIDY_STOP]])
         fields = self.fields
         wrong = fields < 0 if width is None else (fields < width) | (self.filled > width)
         for row in np.flatnonzero(wrong).tolist():
@@ -184,6 +80,19 @@ class Rows:
                 detail = f"there are {fields[row]} fields, but the header has {width}"
                 faults[row] = "wrong length", detail
         return texts, faults
+
+
+def first_rows(sample: bytes, is_whole: bool, syntax: Syntax, most: int) -> Rows:
+    """The whole rows at the start of a file."""
+    data, table = np.frombuffer(sample, np.uint8), np.empty((6, most), np.int64)
+    tidy = np.empty(len(data) + 1, np.uint8)
+    count, _, _ = scan(data, 0, 0, is_whole, _marks(syntax, MAX_COLUMNS + 1), tidy, table)
+    return Rows(data, 0, 0, 0, tidy, table[:, :count])
+
+
+def _marks(syntax: Syntax, width: int) -> Ints:
+    quote = ord(syntax.quote) if syntax.quote else -1
+    return np.array([ord(syntax.delimiter), quote, syntax.backslash_escapes, width])
 
 
 def read_rows(
@@ -197,15 +106,13 @@ def read_rows(
     first_record: int = 0,
     block_bytes: int = 4 << 20,
 ) -> Iterator[Rows]:
-    quote = ord(syntax.quote) if syntax.quote else -1
-    marks = np.array([ord(syntax.delimiter), quote, syntax.backslash_escapes, width])
-    line = first_line - 1
+    marks, line = _marks(syntax, width), first_line - 1
     for is_last in blocks_of(window, path, block_bytes):
         count = _MAX_ROWS
         while count == _MAX_ROWS:
             data, table = window.data, np.empty((6, _MAX_ROWS), np.int64)
             tidy = np.empty(len(data) - window.at + 1, np.uint8)
-            count, window.at, line = _scan(data, window.at, line, is_last, marks, tidy, table)
+            count, window.at, line = scan(data, window.at, line, is_last, marks, tidy, table)
             if count:
                 yield Rows(
                     data, window.offset, first_record, window.progress, tidy, table[:, :count]

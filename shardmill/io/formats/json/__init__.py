@@ -1,1 +1,1 @@
-"""JSON Lines files."""
+"""JSON files: an object on each line, or one array of objects."""

@@ -1,6 +1,8 @@
 """Lines that each hold a JSON object, through Arrow's parser, with a verdict on each line."""
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from shardmill.core.kernels.compiler import Ints
-from shardmill.io.formats.bad_records import DECLARE, Faults
+from shardmill.io.formats.bad_records import DECLARE, Faults, leave_out
 from shardmill.io.formats.text.text_files import Lines, as_strings, joined, matches
 
 # The keys that lead to a value, with None where a list is entered on the way.
@@ -45,25 +47,23 @@ def _too_deep(strings: pa.Array) -> Ints:
     return rows[np.asarray(pc.binary_length(brackets)) > 0]
 
 
+def parse_all(strings: pa.Array, rows: Ints, fields: pa.Schema, *, strict: bool) -> pa.Table | None:
+    """The table of `rows`, or None if one has a fault or, if `strict`, a key outside `fields`."""
+    try:
+        return _parse(strings, rows, fields, "error" if strict else "ignore")
+    except ValueError:
+        return None
+
+
 def parse_objects(
-    strings: pa.Array, rows: Ints, fields: pa.Schema | None, *, others: bool
+    strings: pa.Array, rows: Ints, fields: pa.Schema
 ) -> Iterator[tuple[Ints, pa.Table | tuple[str, str]]]:
     """Runs of `rows` with their table, and single rows with their fault.
 
-    Keys outside `fields` are read only if `others`. Arrow fails all or none, so halve what fails.
+    Arrow fails all or none, so halve what fails.
     """
-    if not len(rows):
-        return
-    is_run = rows[-1] - rows[0] + 1 == len(rows)
-    content = joined(strings[rows[0] : rows[-1] + 1] if is_run else strings.take(rows))
     try:
-        table = pa.json.read_json(
-            content,
-            pa.json.ReadOptions(use_threads=False, block_size=content.size() + 1),
-            pa.json.ParseOptions(fields, False, "infer" if others else "ignore"),
-        )
-        if table.num_rows != len(rows):
-            raise ValueError(f"there are {table.num_rows} values rather than one")
+        table = _parse(strings, rows, fields, "ignore")
     except ValueError as error:
         if len(rows) == 1:
             yield rows, _fault(str(error))
@@ -72,24 +72,58 @@ def parse_objects(
         yield rows, table
         return
     for half in np.array_split(rows, 2):
-        yield from parse_objects(strings, half, fields, others=others)
+        yield from parse_objects(strings, half, fields)
+
+
+def sound_objects(strings: pa.Array, rows: Ints, parts: int | None = None) -> tuple[Ints, Faults]:
+    """The rows that are valid JSON and the faults of the others, as far as `parts` runs go."""
+    found = list(islice(parse_objects(strings, rows, pa.schema([])), parts))
+    sound = [part for part, table in found if not isinstance(table, tuple)]
+    faults = {int(part[0]): fault for part, fault in found if isinstance(fault, tuple)}
+    return np.concatenate([rows[:0], *sound]), faults
+
+
+def _parse(strings: pa.Array, rows: Ints, fields: pa.Schema, other_keys: str) -> pa.Table:
+    if not len(rows):
+        return fields.empty_table()
+    is_run = rows[-1] - rows[0] + 1 == len(rows)
+    content = joined(strings[rows[0] : rows[-1] + 1] if is_run else strings.take(rows))
+    table = pa.json.read_json(
+        content,
+        pa.json.ReadOptions(use_threads=False, block_size=content.size() + 1),
+        pa.json.ParseOptions(fields, False, other_keys),
+    )
+    if table.num_rows != len(rows):
+        raise ValueError(f"there are {table.num_rows} values rather than one")
+    return table
 
 
 def _fault(message: str) -> tuple[str, str]:
     message = message.removeprefix("JSON parse error: ").removesuffix(" in row 0")
-    if "changed from" in message or message.startswith("Failed to convert"):
+    if change := re.fullmatch(r"Column\(/(.*)\) changed from (\w+) to (\w+)", message, re.DOTALL):
+        name, expected, found = change[1].replace("/[]", "").replace("/", "."), change[2], change[3]
+        advice = leave_out(name)
+        if not {"array", "object"} & {expected, found}:
+            advice = f"to read both as text, declare it as bytes under source.schema, or {advice}"
+        return (
+            "wrong type",
+            f"{name!r} holds a JSON {found} in place of a JSON {expected}; {advice}",
+        )
+    if message.startswith("Failed to convert"):
         return "wrong type", f"{message}; {DECLARE}"
     return "malformed record", message
 
 
-def routes(fields: pa.Schema | pa.StructType, outer: Route = ()) -> Iterator[Route]:
-    """The route to each value that is not an object or a list of objects."""
-    for field in fields:
-        route, kind = (*outer, field.name), field.type
-        if pa.types.is_list(kind) and pa.types.is_struct(kind.value_type):
-            yield from routes(kind.value_type, (*route, None))
-        else:
-            yield from routes(kind, route) if pa.types.is_struct(kind) else [route]
+def name_of(route: Route) -> str:
+    return ".".join(key for key in route if key is not None)
+
+
+def unsupported_part(route: Route) -> Route:
+    """The route to the list of lists of objects that this one passes through, or else ()."""
+    for at in range(len(route) - 2):
+        if route[at : at + 2] == (None, None) and route[at + 2] is not None:
+            return route[:at]
+    return ()
 
 
 def fields_at(types: dict[Route, pa.DataType]) -> pa.Schema:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from shardmill.core.errors import DataError
 from shardmill.io.formats.bad_records import BadRecord, Reject, ignore
+from shardmill.io.formats.byte_window import ByteWindow
 from shardmill.io.formats.format import Format, Input, Piece
 from shardmill.io.formats.text.text_files import Lines, open_text, read_lines
 
@@ -20,6 +21,9 @@ class LinePiece(Piece):
 
 class LineFormat(Format):
     """A format whose records are lines, numbered from 0, blank ones included."""
+
+    def prepare(self, window: ByteWindow) -> None:
+        """Called with a window at the start of a file, before its lines are read."""
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
         marks = [(0, (0,) * len(source.files))]
@@ -45,6 +49,8 @@ class LineFormat(Format):
             readers = []
             for file, start, stop in zip(members, starts, stops, strict=True):
                 window = stack.enter_context(open_text(file.path, self.spec.encoding, start, stop))
+                if not start:
+                    self.prepare(window)
                 reader = read_lines(
                     window, file.path, damage.append, piece.first_record, block_bytes
                 )
@@ -69,6 +75,7 @@ class LineFormat(Format):
     def _is_seekable(self, source: Input) -> bool:
         for file in source.files:
             with open_text(file.path, self.spec.encoding, 0, file.size) as window:
+                self.prepare(window)
                 if not window.is_seekable:
                     return False
         return True

@@ -86,7 +86,8 @@ def joined(strings: pa.Array) -> pa.BufferReader:
 
 
 def matches(strings: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(strings, pattern).fill_null(False))
+    found = pc.match_substring_regex(strings, pattern)
+    return np.asarray(found.fill_null(False) if found.null_count else found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +99,7 @@ class Lines:
     first_line: int  # Counted from 0.
     data_offset: int
     progress: int  # As `Chunk.progress`.
+    are_items: bool  # Whether they are the items of an array, and no lines in the file.
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -114,7 +116,7 @@ class Lines:
     def bad(self, path: str, row: int, cause: str, detail: str) -> BadRecord:
         start, stop = self.bounds[row : row + 2].tolist()
         line, content = self.first_line + row, self.data[start:stop].tobytes()
-        detail = f"on line {line + 1}, {detail}"
+        detail = f"{'in item' if self.are_items else 'on line'} {line + 1}, {detail}"
         return BadRecord(path, line, self.data_offset + start, cause, detail, content)
 
 
@@ -130,7 +132,7 @@ def read_lines(
             data = np.append(data, np.uint8(ord("\n")))
         bounds = np.r_[0, np.flatnonzero(data == ord("\n")) + 1]
         if len(bounds) > 1:
-            yield Lines(data, bounds, first_line, window.offset, window.progress)
+            yield Lines(data, bounds, first_line, window.offset, window.progress, bool(window.edit))
             first_line += len(bounds) - 1
             window.at = int(bounds[-1])
     reject_damage(window, path, first_line, reject)

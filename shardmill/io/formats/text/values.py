@@ -1,6 +1,6 @@
-"""Numbers, booleans and timestamps that were saved as text: their type, and their values."""
+"""Numbers, booleans and timestamps that were saved as text."""
 
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,29 +9,32 @@ import pyarrow.compute as pc
 
 from shardmill.core.columns import Column
 from shardmill.core.schema import FLOATS, ColumnType
+from shardmill.core.times import read_formatted, read_times
 from shardmill.io.formats.bad_records import Faults, misfit
 from shardmill.io.formats.text.text_files import matches
+from shardmill.spec.source import SourceSpec
 
 # Types that only a sample has. `unify` turns both into text, unless another file knows better.
 EMPTY = ColumnType("empty")
 NUMERALS = ColumnType("numerals")  # Text, such as 00123, that other files may hold as numbers.
 
-_SIGN = "[-+\N{MINUS SIGN}]?"
-_TIME = r"( \d\d?:\d\d(:\d\d)?)?"
-_ZONE = r"(Z|[-+]\d\d(:?\d\d)?)"
-ISO_DATE = rf"\d{{4}}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{{1,9}})?)?{_ZONE}?)?"
-_LOCAL_DATE = rf"(\d\d?[./-]\d\d?[./-](19|20)\d\d|\d{{4}}/\d\d?/\d\d?){_TIME}"
-NUMBER = rf"{_SIGN}((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+TEXT, TIMESTAMP = ColumnType("bytes"), ColumnType("timestamp")
 
-# What a value looks like, by the first pattern that it matches.
-_LOOKS = {
-    "integer": rf"{_SIGN}(0|[1-9]\d{{0,14}})",
-    "id": rf"{_SIGN}(0\d+(\.\d*)?|\d{{20,}})",
-    "long": rf"{_SIGN}\d+",  # A float would round it.
-    "float": rf"{NUMBER}|{_SIGN}(\d+,\d+|\d{{1,3}}([.,\pZ']\d{{3}})+[.,]\d+|\d{{1,3}}(,\d{{3}})+)",
-    "bool": "(?i:true|false)",
-    "timestamp": f"{ISO_DATE}|{_LOCAL_DATE}",
-    "marker": r"[?.-]+|#[A-Z/0]+[!?]",  # Stands for a missing value in a column of any type.
+SIGN = "[-+\N{MINUS SIGN}]?"
+NUMBER = rf"{SIGN}((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+MARKER = r"[?.-]+|#[A-Z/0]+[!?]"  # Stands for a missing value in a column of any type.
+
+# The option of a CSV that would read a field, by the field's pattern.
+_MISSING_HINT = {rf"^(\pL+|{MARKER})$": "; if it means no value, list it under source.csv.missing"}
+_TIME_HINTS = _MISSING_HINT | {
+    r"^\d\d?[./-]\d\d?[./-]\d{4}": (
+        "; for dates like 01/02/2024, set source.csv.day_first to true or false"
+    )
+}
+_NUMBER_HINTS = _MISSING_HINT | {
+    r"^[-+]?\d[\d.,\pZ']*[,\pZ'.]\d{3}|\d,\d": (
+        '; for a decimal comma or grouped digits, set source.csv.decimal to "," or "."'
+    )
 }
 
 
@@ -44,78 +47,59 @@ class Notation:
     day_first: bool | None = None
 
 
-def count_looks(strings: pa.Array) -> Counter[str]:
-    counted = pc.value_counts(strings.drop_null())
-    values, counts = counted.field("values"), np.asarray(counted.field("counts"))
-    looks = Counter[str]()
-    for look, pattern in _LOOKS.items():
-        found = matches(values, rf"^\s*({pattern})\s*$")
-        if look == "long" and _cast(values.filter(found), pa.int64()).null_count:
-            look = "id"
-        looks[look] += int(counts[found].sum())
-        values, counts = values.filter(~found), counts[~found]
-        if not len(values):
-            break
-    looks["text"] = int(counts.sum())
-    return looks
-
-
-def infer_type(looks: Counter[str]) -> ColumnType:
-    """A few stray values do not make a column text: they are reported when it is read."""
-    total = looks.total() - looks["marker"]
-    numbers = looks["integer"] + looks["long"] + looks["float"]
-    if not total:
-        return EMPTY
-    candidates = [("bool", looks["bool"]), ("timestamp", looks["timestamp"])]
-    if not looks["id"] and not (looks["long"] and looks["float"]):
-        candidates.append(("float64" if looks["float"] else "int64", numbers))
-    for dtype, count in candidates:
-        if total - count <= max(1, total // 100) and 2 * count > total:
-            return ColumnType(dtype)
-    return NUMERALS if numbers or looks["id"] else ColumnType("bytes")
-
-
 def parse_column(
-    name: str, strings: pa.Array, kind: ColumnType, notation: Notation | None, *, declared: bool
+    name: str, strings: pa.Array, kind: ColumnType, notation: Notation, spec: SourceSpec
 ) -> tuple[Column, Faults]:
-    """The strings as a scalar column of `kind`, and the rows that are not.
-
-    Only a CSV has a `notation`, and the options that the hints name.
-    """
-    if kind.dtype == "bytes":
+    """A CSV's fields as a scalar column of `kind`, and the rows that are not."""
+    if kind == TEXT:
         return Column.from_arrow(strings), {}
-    if kind.dtype == "timestamp":
-        values = _timestamps(strings, notation or Notation())
+    if kind == TIMESTAMP:
+        return parse_times(name, strings, spec, notation.day_first, _TIME_HINTS)
+    values = _numbers(strings, kind, notation)
+    if not spec.declares(name):  # 007 and 7 may be two ids, and so may long ones that round alike.
+        too_long = r"|\d{16,}\s*$" if kind.dtype in FLOATS else ""
+        is_id = matches(strings, rf"^\s*[-+]?(0[0-9xX]{too_long})")
+        values = pc.if_else(is_id, None, values) if is_id.any() else values
+    return Column.from_arrow(values), _faults(strings, values, _misfit(name, kind), _NUMBER_HINTS)
+
+
+def parse_times(
+    name: str,
+    strings: pa.Array,
+    spec: SourceSpec,
+    day_first: bool | None = None,
+    hints: dict[str, str] | None = None,
+) -> tuple[Column, Faults]:
+    """Text as timestamps, by the column's `time_format` if it has one, and the rows that fail."""
+    if time_format := spec.time_format.get(name):
+        values = read_formatted(strings, time_format)
+        detail = f"is not a time of the years 1678 to 2261 in its source.time_format, {time_format}"
+        faults = _faults(strings, values, lambda text: f"{name!r} holds {text}, which {detail}", {})
     else:
-        values = _numbers(strings, kind, notation or Notation())
-        if not declared:  # 007 and 7 may be two ids, and so may two long ones that round alike.
-            too_long = r"|\d{16,}\s*$" if kind.dtype in FLOATS else ""
-            is_id = matches(strings, rf"^\s*[-+]?(0[0-9xX]{too_long})")
-            values = pc.if_else(is_id, None, values) if is_id.any() else values
-    faults: Faults = {}
-    if values.null_count > strings.null_count:
-        rows = np.flatnonzero(np.asarray(pc.and_(values.is_null(), strings.is_valid())))
-        failed = strings.take(rows)
-        hints = _hints(failed, kind) if notation else [""] * len(rows)
-        for row, text, hint in zip(rows, failed.to_pylist(), hints, strict=True):
-            faults[int(row)] = "wrong type", misfit(name, kind, f"holds {text[:80]!r}") + hint
+        values = read_times(strings, day_first)
+        hints = {r"\d": "; or give its format under source.time_format"} | (hints or {})
+        faults = _faults(strings, values, _misfit(name, TIMESTAMP), hints)
     return Column.from_arrow(values), faults
 
 
-def _hints(failed: pa.Array, kind: ColumnType) -> np.ndarray:
-    hints = np.full(len(failed), "", object)
-    hints[matches(failed, rf"^(\pL+|{_LOOKS['marker']})$")] = (
-        "; if it means no value, list it under source.csv.missing"
-    )
-    if kind.dtype == "timestamp":
-        hints[matches(failed, r"^\d\d?[./-]")] = (
-            "; for dates like 01/02/2024, set source.csv.day_first to true or false"
-        )
-    else:
-        hints[matches(failed, r"^[-+]?\d[\d.,\pZ']*[,\pZ'.]\d{3}|\d,\d")] = (
-            '; for a decimal comma or grouped digits, set source.csv.decimal to "," or "."'
-        )
-    return hints
+def _misfit(name: str, kind: ColumnType) -> Callable[[str], str]:
+    return lambda text: misfit(name, kind, f"holds {text}")
+
+
+def _faults(
+    strings: pa.Array, values: pa.Array, describe: Callable[[str], str], hints: dict[str, str]
+) -> Faults:
+    """The rows whose text gave no value, each with the last hint whose pattern it matches."""
+    if values.null_count == strings.null_count:
+        return {}
+    rows = np.flatnonzero(np.asarray(pc.and_(values.is_null(), strings.is_valid())))
+    failed, endings = strings.take(rows), np.full(len(rows), "", object)
+    for pattern, hint in hints.items():
+        endings[matches(failed, pattern)] = hint
+    return {
+        row: ("wrong type", describe(repr(text[:80])) + ending)
+        for row, text, ending in zip(rows.tolist(), failed.to_pylist(), endings, strict=True)
+    }
 
 
 def _numbers(strings: pa.Array, kind: ColumnType, notation: Notation) -> pa.Array:
@@ -133,28 +117,11 @@ def _numbers(strings: pa.Array, kind: ColumnType, notation: Notation) -> pa.Arra
         strings = pc.if_else(matches(strings, r"\."), None, pc.replace_substring(strings, ",", "."))
     if kind.dtype not in FLOATS:
         strings = pc.replace_substring_regex(strings, r"^\+?(-?\d+)(\.0*)?$", r"\1")
-    return _cast(strings, kind.arrow)
+    return cast_or_null(strings, kind.arrow)
 
 
-def _timestamps(strings: pa.Array, notation: Notation) -> pa.Array:
-    """A time without a zone is taken to be UTC."""
-    utc, naive = ColumnType("timestamp").arrow, pa.timestamp("ns")
-    if (local := matches(strings, f"^{_LOCAL_DATE}$")).any():
-        rewrites = {r"\b(\d)\b": r"0\1", r"^(\d{4})/(\d\d)/": r"\1-\2-"}
-        if notation.day_first is not None:
-            order = r"\3-\2-\1" if notation.day_first else r"\3-\1-\2"
-            rewrites[r"^(\d\d)[./-](\d\d)[./-](\d{4})"] = order
-        rewritten = strings
-        for pattern, replacement in rewrites.items():
-            rewritten = pc.replace_substring_regex(rewritten, pattern, replacement)
-        strings = pc.if_else(local, rewritten, strings)
-    zoned = matches(strings, rf":[\d.]+{_ZONE}$")
-    with_zone = _cast(pc.if_else(zoned, strings, None), utc)
-    return pc.coalesce(with_zone, _cast(pc.if_else(zoned, None, strings), naive).view(utc))
-
-
-def _cast(strings: pa.Array, target: pa.DataType) -> pa.Array:
-    """Null where a string cannot be cast. Arrow fails all or none, so halve what fails."""
+def cast_or_null(strings: pa.Array, target: pa.DataType) -> pa.Array:
+    """The strings as `target`, or null. Arrow casts all or none, so halve what fails."""
 
     def halving(values: pa.Array) -> list[pa.Array]:
         try:

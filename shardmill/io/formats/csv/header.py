@@ -1,0 +1,149 @@
+"""Find a CSV's header, if it has one, and name its columns."""
+
+import re
+from collections import Counter
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.core.errors import DataError
+from shardmill.core.schema import MAX_COLUMNS
+from shardmill.io.formats.csv.rows import Rows, Syntax, split_fields
+from shardmill.io.formats.csv.syntax import table_width
+from shardmill.io.formats.text.values import MARKER, NUMBER
+from shardmill.spec.csv import MISSING
+from shardmill.spec.source import SourceSpec
+
+_MAX_TITLE_ROWS = 50
+_COMPARED_ROWS = 20
+_LOOKS = re.compile(
+    rf"(?P<number>{NUMBER}|[-+]?(\d+,\d+|\d{{1,3}}([.,' ]\d{{3}})+([.,]\d+)?))"
+    rf"|(?P<gap>{MARKER}|{'|'.join(MISSING)}|None|\\N|)"
+    r"|(?P<figure>[$€£]?\d[\d .,:/%TZ+-]*|\d\d?[ -][A-Za-z]{3,9}[ -]\d{4}.*)"  # A date, or a price.
+)
+
+
+class Header:
+    """Reads the header from the first rows of a file."""
+
+    def __init__(self, rows: Rows, syntax: Syntax, path: str, spec: SourceSpec) -> None:
+        self._rows, self._syntax, self._path, self._spec = rows, syntax, path, spec
+        self._texts, self._faults = rows.texts(None)
+        self._usual, self._width = table_width(rows.fields, rows.filled)
+
+    def find(self) -> tuple[int | None, list[str]]:
+        """The header's row, or None if there is none, and the names of the columns."""
+        line, given = self._spec.csv.header_line, self._spec.csv.names
+        if line:
+            if line not in self._rows.lines:
+                message = f"source.csv.header_line is {line}, but no row starts there"
+                raise DataError(f"{self._path}: {message}")
+            top = int(np.searchsorted(self._rows.lines, line))
+            names = self._fields(top)
+            self._check_count(len(names), self._rows.fields[top])
+            return top, given or _distinct(names, self._path)
+        if given:
+            self._check_count(self._width, self._usual)
+            return 0 if 0 not in self._faults and self._fields(0) == given else None, given
+        if line == 0:
+            usual = int(np.bincount(self._rows.fields.clip(0)).argmax())
+            return None, _distinct([""] * usual, self._path)
+        top, names = self._guess()
+        return top, _distinct(names, self._path)
+
+    def _check_count(self, least: int, most: int) -> None:
+        given = self._spec.csv.names
+        if given and not least <= len(given) <= most:
+            raise DataError(
+                f"{self._path} has {least} columns with the delimiter {self._syntax.delimiter!r}, "
+                f"but source.csv.names has {len(given)}; name each, or set source.csv.delimiter"
+            )
+
+    def _guess(self) -> tuple[int, list[str]]:
+        """The first row that is not a title, which is narrower than the table, or sparser."""
+        rows = self._rows
+        for top in np.flatnonzero(rows.filled[:_MAX_TITLE_ROWS] >= self._width).tolist():
+            names = self._fields(top)
+            is_index = top == 0 and len(names) == 2 and not names[0]
+            if 2 * sum(map(bool, names)) <= self._width and not is_index:
+                continue
+            if doubt := self._doubt(top, names):
+                raise DataError(
+                    f"{self._path}: line {rows.lines[top]} may be the header or a row of data, "
+                    f"since {doubt}; if it is the header, set source.csv.header_line to "
+                    f"{rows.lines[top]}; if the file has none, list the columns under "
+                    "source.csv.names, or set source.csv.header_line to 0"
+                )
+            return top, names
+        if 0 in self._faults:
+            self._fields(0)
+        raise DataError(
+            f"{self._path}: with the delimiter {self._syntax.delimiter!r}, no line is clearly the "
+            "header; set source.csv.header_line to its line, or to 0 if there is none, or "
+            "source.csv.delimiter"
+        )
+
+    def _doubt(self, top: int, names: list[str]) -> str:
+        """Why this row could be data. Empty if nothing suggests so, or something rules it out."""
+        rows, doubts = self._rows, []
+        follows_text = top > 0 and rows.lines[top] - rows.lines[top - 1] == 1
+        if self._spec.types.keys() & names:  # Named by the user, or by the dataset that it joins.
+            return ""
+        for name, column in zip(names, self._columns_below(top), strict=False):
+            look = _look(name)
+            below = Counter(map(_look, column[:_COMPARED_ROWS].drop_null().to_pylist()))
+            del below["gap"]
+            usual = below.most_common(1)[0][0] if below else "word"
+            if look == "gap" and usual != "word" and name:
+                doubts.append(f"{name!r} stands above numbers")
+            elif look == "number" or look == usual == "figure":
+                doubts.append(f"{name!r} looks like a value")
+            elif name and pc.index(column, name).as_py() >= 0:
+                doubts.append(f"{name[:80]!r} recurs in its column")
+            elif name and usual != "word":
+                return ""  # A word above numbers.
+            elif name and below["number"]:
+                follows_text = False
+        doubts += [f"{name!r} looks like a value" for name in names if _look(name) == "number"]
+        if follows_text:
+            doubts.append("a narrower line is above it, as if source.csv.delimiter were another")
+        return doubts[0] if doubts else ""
+
+    def _columns_below(self, top: int) -> list[pa.Array]:
+        """The sampled values, without the repeated headers of files that were joined end to end."""
+        below = (self._rows.fields == self._usual) & (np.arange(len(self._rows)) > top)
+        below &= np.asarray(pc.not_equal(self._texts, self._texts[top]))
+        below[list(self._faults)] = False
+        return self._split(self._texts.filter(below), self._usual)
+
+    def _fields(self, row: int) -> list[str]:
+        if row in self._faults:
+            raise DataError(str(self._rows.bad(self._path, row, *self._faults[row])))
+        columns = self._split(self._texts[row : row + 1], self._rows.fields[row])
+        return [(column[0].as_py() or "").strip() for column in columns[: self._rows.filled[row]]]
+
+    def _split(self, texts: pa.Array, width: int) -> list[pa.Array]:
+        names = [str(index) for index in range(min(width, MAX_COLUMNS + 1))]
+        return list(split_fields(texts, self._syntax, names, names, missing=[]).values())
+
+
+def _look(text: str) -> str:
+    found = _LOOKS.fullmatch(text[:100].strip())
+    return (found and found.lastgroup) or "word"
+
+
+def _distinct(header: list[str], path: str) -> list[str]:
+    """Names for all columns: `column2` where there is none, and `score_1` for a second `score`."""
+    if len(header) > MAX_COLUMNS:
+        raise DataError(f"{path} has more columns than the limit of {MAX_COLUMNS}")
+    names = [name or f"column{index}" for index, name in enumerate(header)]
+    taken, numbers = set(names), {}
+    for index, name in enumerate(names):
+        if name in numbers:
+            spare = (f"{name}_{number}" for number in numbers[name])
+            names[index] = next(other for other in spare if other not in taken)
+        else:
+            numbers[name] = count(1)
+    return names

@@ -1,0 +1,81 @@
+"""Tell a CSV's delimiter and quoting: of the usual ones, those that make its start a table."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from shardmill.core.kernels.compiler import Ints
+from shardmill.io.formats.csv.rows import Rows, Syntax, first_rows
+from shardmill.spec.csv import CsvSpec
+
+_DELIMITERS = ",;|\t"
+_SAMPLED_ROWS = 200
+_DECIMAL_COMMA = re.compile(rb"(?<=;)(-?\d+),(?=\d+(?:;|\r|$))|^(-?\d+),(?=\d+;)", re.MULTILINE)
+
+Scan = Callable[[Syntax], Rows]
+
+
+def find_syntax(sample: bytes, is_whole: bool, options: CsvSpec) -> Syntax:
+    """The syntax of a file that starts with `sample`."""
+    if not options.delimiter and b";" in sample:
+        sample = _DECIMAL_COMMA.sub(rb"\1\2.", sample)
+
+    @cache
+    def scan(syntax: Syntax) -> Rows:
+        return first_rows(sample, is_whole, syntax, _SAMPLED_ROWS)
+
+    others = (mark for mark in _DELIMITERS[1:] if mark.encode() in sample)
+    delimiters = [options.delimiter] if options.delimiter else [",", *others]
+    candidates = [_with_quoting(scan, sample, mark, options.quote) for mark in delimiters]
+    if len(candidates) == 1:
+        return candidates[0]
+    return max(candidates, key=lambda syntax: _merit(scan(syntax), syntax))
+
+
+def table_width(fields: Ints, filled: Ints) -> tuple[int, int]:
+    """The commonest number of fields in a row, and how many of them ever hold a value."""
+    tally = np.bincount(fields.clip(0), minlength=1)
+    usual = int(np.flatnonzero(tally == tally.max())[-1])
+    return usual, int(filled[fields == usual].max(initial=1))
+
+
+def _merit(rows: Rows, syntax: Syntax) -> tuple[float, ...]:
+    """Higher for a table that has several columns, starts early and has few rows out of line."""
+    usual, width = table_width(rows.fields, rows.filled)
+    if usual < 2:
+        return 0, max(rows.fields[:1].sum(), 1)  # Its rows are short, or it has one column.
+    fits = (rows.fields >= width) & (rows.filled <= width)
+    start = np.argmax(fits & np.r_[fits[1:], True])
+    # Where two do equally well, the one that text holds less often wins.
+    rarity = _DELIMITERS.index(syntax.delimiter)
+    if fits.mean() >= 0.9:
+        return 2, -start, fits.mean(), syntax.delimiter == "\t", width, rarity
+    return 1, fits.mean(), width, rarity
+
+
+def _with_quoting(scan: Scan, sample: bytes, delimiter: str, quote: str | None) -> Syntax:
+    syntax = Syntax(delimiter, '"' if quote is None else quote, False)
+    if not syntax.quote or syntax.quote.encode() not in sample:
+        return syntax
+    escaping = Syntax(delimiter, syntax.quote, True)
+    has_escapes = f"\\{syntax.quote}".encode() in sample
+    if has_escapes and _broken(scan(escaping)) < _broken(scan(syntax)):
+        syntax = escaping
+    if delimiter == "\t" and quote is None and _quotes_are_text(scan(syntax), sample):
+        return Syntax(delimiter, "", False)
+    return syntax
+
+
+def _broken(rows: Rows) -> int:
+    """How many rows have a quote out of place, or another number of fields than most."""
+    usual, _ = table_width(rows.fields[rows.fields > 0], rows.filled[rows.fields > 0])
+    return np.count_nonzero(rows.fields != usual)
+
+
+def _quotes_are_text(rows: Rows, sample: bytes) -> bool:
+    """Tab-separated files often hold quotes as plain text. Others quote a field when they must."""
+    scanned = sample[: rows.stops[-1]] if len(rows) else sample
+    openings = len(re.findall(rb'(?:^|[\t\r\n]) *"', scanned))
+    return b'"' in scanned and 10 * np.count_nonzero(rows.fields < 0) >= openings

@@ -1,0 +1,138 @@
+"""The columns of a JSON file and their types, from the values in a sample of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.core.edition import FIRST_EDITION
+from shardmill.core.schema import UNKNOWN, ColumnType
+from shardmill.core.times import day_orders, read_times
+from shardmill.io.formats.json.objects import Route, name_of, unsupported_part
+from shardmill.io.formats.json.tokens import (
+    BOOL,
+    FLOAT,
+    HUGE,
+    KINDS,
+    LIST,
+    LONG,
+    NEGATIVE,
+    OBJECT,
+    STRING,
+    UNSIGNED,
+    Tokens,
+)
+from shardmill.io.formats.text.looks import ISO_DATE, SPELLED, may_be_times
+from shardmill.io.formats.text.text_files import matches
+from shardmill.io.formats.text.values import EMPTY, NUMERALS, TEXT, TIMESTAMP
+from shardmill.spec.source import SourceSpec
+
+
+class Sample:
+    """What was seen at each route. Where values are of several kinds, the commonest counts."""
+
+    def __init__(self, spec: SourceSpec) -> None:
+        self._spec = spec
+        self.kinds: dict[Route, np.ndarray] = {}  # How many values there are of each kind.
+        self.ignored: set[Route] = set()
+        self._lengths: dict[Route, Counter[int]] = defaultdict(Counter)
+        self._spelled: dict[Route, list[pa.Array]] = defaultdict(list)  # Times that are not ISO.
+        self._texts: set[Route] = set()  # Where some string is not a time.
+
+    def add(self, tokens: Tokens) -> None:
+        routes = tokens.routes(self._is_ignored)
+        size = tokens.place_count * KINDS
+        counts = np.bincount(tokens.places * KINDS + tokens.kinds, tokens.counts, size)
+        for place, route in routes.items():
+            self.kinds[route] = self.kinds.get(route, 0) + counts.reshape(-1, KINDS)[place]
+        lists = tokens.kinds == LIST
+        pairs = np.unique_counts(tokens.places[lists] << 32 | tokens.lengths()[lists])
+        for pair, count in zip(pairs.values.tolist(), pairs.counts.tolist(), strict=True):
+            if pair >> 32 in routes:
+                self._lengths[routes[pair >> 32]][pair & 0xFFFFFFFF] += count
+        self._add_strings(tokens, routes)
+
+    def columns(self) -> Iterator[tuple[Route, ColumnType]]:
+        """In the order in which their keys were first seen, with nested ones together."""
+        inner: dict[Route, list[Route]] = defaultdict(list)
+        for route in filter(None, self.kinds):
+            inner[route[:-1]].append(route)
+        pending = inner[()][::-1]
+        while pending:
+            route = pending.pop()
+            kind = self._commonest(route)
+            if kind in (OBJECT, LIST):
+                within = [one for one in inner[route] if (one[-1] is None) == (kind == LIST)]
+                pending += reversed(within)
+                if kind == LIST and not within:
+                    yield route, UNKNOWN
+            elif not unsupported_part(route):
+                yield route, self._shaped(route, self._scalar_type(route, kind))
+
+    def day_orders(self, route: Route) -> set[bool]:
+        return set().union(*map(day_orders, self._spelled.get(route, ())))
+
+    def _is_ignored(self, route: Route) -> bool:
+        if is_ignored := self._spec.ignores(name_of(route)):
+            self.ignored.add(route)
+        return is_ignored
+
+    def _add_strings(self, tokens: Tokens, routes: dict[int, Route]) -> None:
+        places = [at for at, one in routes.items() if None not in one and one not in self._texts]
+        chosen = np.isin(tokens.places, places) & (tokens.kinds == STRING)
+        if not chosen.any():
+            return
+        strings, places_of = tokens.texts(chosen), tokens.places[chosen]
+        others = ~matches(strings, f"^{ISO_DATE}$")
+        strings = pc.replace_substring(strings.filter(others), "\\/", "/")
+        places_of = places_of[others]
+        texts = np.unique(places_of[~may_be_times(strings)])
+        self._texts.update(routes[place] for place in texts.tolist())
+        for place in np.setdiff1d(places_of, texts).tolist():
+            self._spelled[routes[place]].append(strings.filter(places_of == place).unique())
+
+    def _commonest(self, route: Route) -> int | None:
+        """FLOAT stands for all numbers, and None for nothing but nulls."""
+        counts = self.kinds[route].tolist()
+        votes = {kind: counts[kind] for kind in (OBJECT, LIST, BOOL, STRING)}
+        votes = {FLOAT: sum(counts[FLOAT:])} | votes
+        return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+    def _scalar_type(self, route: Route, kind: int | None) -> ColumnType:
+        if kind == STRING:
+            return self._string_type(route)
+        if kind != FLOAT:
+            return ColumnType("bool") if kind == BOOL else EMPTY
+        has = self.kinds[route] > 0
+        if has[HUGE] or (has[FLOAT] and has[LONG:].any()) or (has[UNSIGNED] and has[NEGATIVE]):
+            return ColumnType("float64") if self._spec.edition == FIRST_EDITION else NUMERALS
+        return ColumnType("float64" if has[FLOAT] else "uint64" if has[UNSIGNED] else "int64")
+
+    def _string_type(self, route: Route) -> ColumnType:
+        if None in route or route in self._texts:
+            return TEXT
+        if route not in self._spelled:
+            return TIMESTAMP
+        orders = self.day_orders(route)
+        day_first = orders.pop() if len(orders) == 1 else None
+        fails = (read_times(strings, day_first).null_count for strings in self._spelled[route])
+        return TEXT if any(fails) else SPELLED
+
+    def _shaped(self, route: Route, scalar: ColumnType) -> ColumnType:
+        """The type with its lists. Those of numbers that all have one length are tensors."""
+        levels = [self._lengths[route[:at]] for at, key in enumerate(route) if key is None]
+        if not levels:
+            return scalar
+        if scalar == EMPTY:
+            return UNKNOWN
+        inner = [max(sorted(lengths), key=lengths.__getitem__) for lengths in levels[1:]]
+        if 0 in inner:
+            return ColumnType("bytes" if scalar == NUMERALS else scalar.dtype, UNKNOWN.shape)
+        holds_objects = any(one is None and key is not None for one, key in pairwise(route))
+        is_list = len(levels[0]) > 1 or 1 in levels[0] or holds_objects
+        if scalar in (TEXT, NUMERALS):
+            scalar, is_list = TEXT, is_list or not inner
+        return ColumnType(scalar.dtype, (None if is_list else min(levels[0]), *inner))
