@@ -21,7 +21,7 @@ def save(path, rows):
 
 def read_as_advised(path):
     """The error, and the result of ignoring the columns that it names."""
-    with pytest.raises(DataError, match="to source.ignore") as caught:
+    with pytest.raises(DataError, match=r"to source.ignore") as caught:
         read(path)
     names = re.search("out, add (.*) to source.ignore", str(caught.value))[1]
     return str(caught.value), read(path, ignore=re.findall("'(.*?)'", names))
