@@ -169,6 +169,8 @@ class YamlSpec:
             advice = "close the quote, and use single quotes around backslashes"
         elif text.startswith("```"):
             advice = "remove the Markdown fence"
+        elif starred := re.match(r"\s*(\*[^\s:]*): ", text):
+            advice = f'put a name that starts with * in quotes: "{starred[1]}"'
         elif re.match(r"\s*\w+:[^\s/]", text):
             advice = "put a space after the colon"
         elif re.search(r"(: |- ).*(: |[\"'\[\]{}*&%@`,?|>-])", text):

@@ -91,6 +91,7 @@ output: {path: 2024-01-31, shard_bytes: 64MB}
         ('filter: day == "a #1"', 3, "start of a comment"),
         ("features:\n  a: [1, 2]", 4, "single quotes"),
         ("fitted: *.csv", 3, "single quotes"),
+        ('features:\n  *_id: cols("a")', 4, 'in quotes: "\\*_id"'),
         ("fitted: |", 3, "single quotes"),
         ('fitted: "C:\\data"', 3, "backslashes"),
         ("split: {fractions: {train:1}}", 3, "space after its colon"),
