@@ -4,7 +4,25 @@ Names are imported on first use, so that training never loads Beam and a job nev
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shardmill.core.errors import DataError as DataError
+    from shardmill.core.errors import ShardmillError as ShardmillError
+    from shardmill.core.errors import SpecError as SpecError
+    from shardmill.etl.beam.ptransforms import FitAndApply as FitAndApply
+    from shardmill.etl.beam.ptransforms import ReadSource as ReadSource
+    from shardmill.etl.beam.ptransforms import SplitRows as SplitRows
+    from shardmill.etl.beam.ptransforms import Transformed as Transformed
+    from shardmill.etl.beam.ptransforms import WriteDataset as WriteDataset
+    from shardmill.io.dataset.commit import drop_partitions as drop_partitions
+    from shardmill.io.dataset.manifest import Manifest as Manifest
+    from shardmill.runners import run as run
+    from shardmill.serving import Transform as Transform
+    from shardmill.serving import load_transform as load_transform
+    from shardmill.spec.whole import Spec as Spec
+    from shardmill.training import load as load
+    from shardmill.training import load_npy as load_npy
 
 __version__ = "0.1.0"
 
@@ -14,23 +32,26 @@ _HOMES = {
     "SpecError": "core.errors",
     "Spec": "spec.whole",
     "run": "runners",
+    "Manifest": "io.dataset.manifest",
     "drop_partitions": "io.dataset.commit",
     "ReadSource": "etl.beam.ptransforms",
     "SplitRows": "etl.beam.ptransforms",
     "FitAndApply": "etl.beam.ptransforms",
+    "Transformed": "etl.beam.ptransforms",
     "WriteDataset": "etl.beam.ptransforms",
     "load": "training",
     "load_npy": "training",
     "load_transform": "serving",
+    "Transform": "serving",
 }
-__all__ = list(_HOMES)
 
+if not TYPE_CHECKING:  # A checker would take any misspelt name for one of these.
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
-    return getattr(import_module(f"shardmill.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
+        return getattr(import_module(f"shardmill.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

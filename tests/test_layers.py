@@ -1,53 +1,68 @@
 """Imports point one way."""
 
 import ast
-import subprocess
-import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import shardmill
 
 ROOT = Path(shardmill.__file__).parent
-LAYERS = [
-    "core", "spec", "transforms", "io",
-    "serving", "training", "tft", "etl", "runners", "report", "cli", "__main__",
-]  # fmt: skip
+# A package imports only those before it, and so does each part of a package.
+LAYERS = {
+    "": "core spec transforms io serving training etl tft runners report cli __main__",
+    "transforms": "expressions analyzers operations",
+    "io": "storage formats exchange dataset sources",
+    "etl": "steps beam",
+    "training": "readers steps",
+}
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
 
 
-def imported_layers(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports_of(module):
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "shardmill" and name[1:])
+            for name in (f"{prefix}{alias.name}" for alias in node.names):
+                name = name if name in MODULES else name.rpartition(".")[0]
+                if name.startswith("shardmill."):
+                    yield name
 
 
-def test_no_module_imports_a_layer_above_it():
-    upward = [
-        f"{path.relative_to(ROOT)} imports {layer}"
-        for path in ROOT.rglob("*.py")
-        if (own := path.relative_to(ROOT).parts[0].removesuffix(".py")) != "__init__"
-        for layer in imported_layers(path)
-        if layer != "__version__" and LAYERS.index(layer) > LAYERS.index(own)
-    ]
-    assert upward == []
+IMPORTS = {module: set(imports_of(module)) for module in MODULES if module != "shardmill"}
 
 
-def loaded_after(code):
-    code += "; import sys; print(*{'apache_beam', 'tensorflow'} & set(sys.modules))"
-    return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_module_imports_a_layer_above_it(package):
+    order, prefix = LAYERS[package].split(), f"shardmill.{package}".rstrip(".") + "."
+
+    def layer(module):
+        name = module.removeprefix(prefix).partition(".")[0]
+        return order.index(name) if name in order else None
+
+    pairs = [(module, other) for module, others in IMPORTS.items() for other in others]
+    ranked = [pair for pair in pairs if None not in map(layer, pair)]
+    assert (
+        ranked and [(ours, theirs) for ours, theirs in ranked if layer(theirs) > layer(ours)] == []
+    )
 
 
-def test_training_and_serving_do_not_load_beam():
-    code = "from shardmill import load, load_npy, load_transform"
-    assert loaded_after(code) == ["tensorflow"]
+def test_there_are_no_import_circles():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(IMPORTS)
 
 
-def test_a_job_does_not_load_tensorflow(tmp_path):
-    spec = {
-        "source": {"files": f"{tmp_path}/x.npy"},
-        "features": {"x": "z_score(x)"},
-        "output": {"path": f"{tmp_path}/out"},
-    }
-    code = f"import numpy, shardmill; numpy.save({spec['source']['files']!r}, [1, 2])"
-    assert loaded_after(f"{code}; shardmill.run({spec!r})") == ["apache_beam"]
+def test_only_beam_code_and_runners_name_beam():
+    allowed = ("shardmill.etl.beam", "shardmill.runners", "shardmill.tft")
+    naming = [module for module, path in MODULES.items() if "apache_beam" in path.read_text()]
+    assert [module for module in naming if not module.startswith(allowed)] == []
+
+
+def test_a_type_checker_sees_every_public_name():
+    tree = ast.parse(MODULES["shardmill"].read_text())
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+    homes = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
+    assert homes == {name: f"shardmill.{home}" for name, home in shardmill._HOMES.items()}

@@ -1,7 +1,6 @@
 """The commands and their flags. Each imports its work when called, so that `--help` is quick."""
 
 import json
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -103,9 +102,10 @@ def run(
 
     Any other flag after SPEC goes to the runner and to Beam.
     """
-    from shardmill.runners.local.tuning import own_process
+    from shardmill.runners.local.tuning import tune_process
 
-    with reporting_failures(as_json), own_process() if runner == "local" else nullcontext():
+    with reporting_failures(as_json):
+        tune_process()
         from shardmill.cli.run import run_spec
 
         if spec.startswith("-"):

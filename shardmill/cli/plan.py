@@ -7,15 +7,14 @@ from collections.abc import Mapping
 from shardmill.cli.accounting import row_accounting
 from shardmill.cli.preview import first_rows
 from shardmill.core.rows import TRAIN, Rows
-from shardmill.etl.job import Task
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.launch import empty_splits
 from shardmill.etl.plan import Plan, make_plan
 from shardmill.etl.spec_file import open_spec
-from shardmill.etl.steps.reading import naming_rows, read_pieces
-from shardmill.io.dataset.census import Tally
+from shardmill.etl.steps.decoding import naming_rows, read_pieces
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Accounting
-from shardmill.io.formats.bad_records import BadRecord, fail
-from shardmill.io.formats.format import Piece
+from shardmill.io.formats.bad_records import fail
 from shardmill.report.sample import Sample
 from shardmill.report.text import counted, printable, shorten, size, table
 from shardmill.transforms.expressions.analyzer import Accumulator
@@ -28,13 +27,13 @@ _LISTED, _MATCHES = 12, 100
 def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
     with open_spec(spec, variables) as opened:
         plan, inputs = make_plan(opened)
-        sample, tally = Sample(plan.source, inputs, _SAMPLE_BYTES), Tally()
-        with naming_rows(plan, Task(0, [Piece(one, 0, 0, 0, 0) for one in inputs])):
-            batches = _read(plan, sample, tally)
+        sample, counts = Sample(plan.source, inputs, _SAMPLE_BYTES), RowCounts()
+        with naming_rows(plan.source, inputs):
+            batches = _read(plan, sample, counts)
             tables = _fit(plan, batches)
             program = plan.program
             batches = [
-                program.filter(rows, program.fitted_filters, tables, tally.filtered)
+                program.filter(rows, program.fitted_filters, tables, counts.filtered)
                 for rows in batches
             ]
             preview, _ = program.apply(_preview_rows(plan, batches), tables)
@@ -46,7 +45,7 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
         print(f"\nPatterns\n{_patterns(plan.program.patterns)}")
     print(f"\nPhases\n{_phases(plan)}")
     print(f"\n{'Rows' if sample.is_whole else 'Rows of a sample'}")
-    accounting = _accounting(plan, batches, tally)
+    accounting = _accounting(plan, batches, counts)
     print(row_accounting(accounting))
     title = "Columns given to preprocessing_fn" if plan.preprocessor else "Output columns"
     if count and len(preview):
@@ -56,24 +55,21 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
     print(f"\n{title}\n{first_rows(preview.columns, count)}")
     if plan.preprocessor:
         print(f"\nIt returns {printable(', '.join(plan.preprocessor.features))}")
-    if tally.first_rejected:
-        print(f"\nThe first bad record: {printable(tally.first_rejected)}")
+    if counts.first_rejected:
+        print(f"\nThe first bad record: {printable(counts.first_rejected)}")
     if accounting.written.get(TRAIN) == 0 and not plan.earlier_fit:
         outcome = "the run will fail" if sample.is_whole else "check `filter` and `split`"
         print(f"\nWarning: none of these rows is in train; {outcome}.")
+    elif sample.is_whole:
+        for warning in empty_splits(plan, accounting.written):
+            print(f"\nWarning: {warning}.")
 
 
-def _read(plan: Plan, sample: Sample, tally: Tally) -> list[Rows]:
-    def count_bad(record: BadRecord) -> None:
-        tally.read += 1
-        tally.rejected[record.cause] += 1
-        tally.first_rejected = tally.first_rejected or str(record)
-
-    program = plan.program
-    analyzers = [position for phase in plan.phases for position in phase]
-    names = dict.fromkeys([*program.apply_columns, *program.fit_columns(analyzers)])
-    reject = fail if plan.spec.on_error == "fail" else count_bad
-    return list(sample.batches(lambda piece: read_pieces(plan, [piece], names, tally, reject)))
+def _read(plan: Plan, sample: Sample, counts: RowCounts) -> list[Rows]:
+    reject = fail if plan.spec.on_error == "fail" else counts.reject
+    return list(
+        sample.batches(lambda piece: read_pieces(plan, [piece], plan.columns, counts, reject))
+    )
 
 
 def _fit(plan: Plan, batches: list[Rows]) -> dict[int, Table]:
@@ -119,10 +115,10 @@ def _phases(plan: Plan) -> str:
     return table(lines, "<<")
 
 
-def _accounting(plan: Plan, batches: list[Rows], tally: Tally) -> Accounting:
+def _accounting(plan: Plan, batches: list[Rows], counts: RowCounts) -> Accounting:
     written = Counter(dict.fromkeys(plan.split_names, 0))
     for rows in batches:
         written.update({name: int(rows.in_split(name).sum()) for name in plan.split_names})
     return Accounting(
-        read=tally.read, filtered=tally.filtered, rejected=tally.rejected, written=written
+        read=counts.read, filtered=counts.filtered, rejected=counts.rejected, written=written
     )

@@ -42,7 +42,7 @@ class ProgressLines:
         bar = f"[{'#' * round(share * _BAR):-<{_BAR}}] " if self._is_live else ""
         is_writing = progress.stage == "write"
         rows = progress.done if is_writing else progress.rows
-        in_rows = is_writing or not progress.done  # Bytes count only once a task is finished.
+        in_rows = is_writing or not progress.done  # Some formats count bytes only by the piece.
         rate = f"{rows / seconds:,.0f} rows" if in_rows else size(progress.done / seconds)
         parts = [counted(rows, "row"), f"{rate}/s"]
         if is_over:

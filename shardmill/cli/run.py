@@ -1,56 +1,51 @@
-"""`shardmill run`. It imports little at first, so that a spare worker can be stopped early."""
+"""`shardmill run`: the job, its progress, and a summary for people or for scripts."""
 
 import json
 import sys
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
 from shardmill.core import locations
-from shardmill.etl.progress import Monitor
+from shardmill.etl.progress import ProgressTracker
+from shardmill.io.dataset.manifest import MANIFEST, Manifest
 from shardmill.report.text import counted, duration, printable, size
 from shardmill.runners import run_watched
-
-if TYPE_CHECKING:
-    from shardmill.io.dataset.manifest import Manifest
 
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
     lines = ProgressLines()
-    monitor = Monitor(lines.update)
+    progress = ProgressTracker(lines.update)
     try:
         with redirect_stdout(sys.stderr):  # Beam and the user's own functions may print.
-            outcome = run_watched(spec, monitor, **options)
+            outcome = run_watched(spec, progress, **options)
     finally:
         lines.finish()
     manifest = outcome.manifest and _this_run(outcome.manifest, options["append"])
     status = "submitted" if not manifest else "unchanged" if outcome.unchanged else "written"
     if as_json:
-        from shardmill.io.dataset.manifest import MANIFEST
-
         result = {
             "status": status,
             "path": outcome.path,
             "manifest": locations.join(outcome.path, MANIFEST),
             "rows": manifest and manifest.rows.model_dump(),
-            "seconds": monitor.seconds,
+            "seconds": progress.seconds,
         }
         print(json.dumps(result))
     elif not manifest:
         print(f"The job is running, and will write {printable(outcome.path)}")
     else:
-        _summarise(manifest, outcome.path, outcome.unchanged, sum(monitor.seconds.values()))
+        _summarise(manifest, outcome.path, outcome.unchanged, sum(progress.seconds.values()))
 
 
-def _this_run(manifest: "Manifest", appended: str | None) -> "Manifest":
+def _this_run(manifest: Manifest, appended: str | None) -> Manifest:
     if not appended:
         return manifest
     return manifest.model_copy(update={"partitions": {appended: manifest.partitions[appended]}})
 
 
-def _summarise(manifest: "Manifest", path: str, unchanged: bool, seconds: float) -> None:
-    from shardmill.cli.accounting import flaws, row_accounting
-
+def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -> None:
     print(f"Rows\n{row_accounting(manifest.rows)}")
     if found := flaws(manifest.partitions.values()):
         print(found)

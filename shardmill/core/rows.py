@@ -36,13 +36,19 @@ class Rows:
         return self.splits == (self.split_names.index(name) if name in self.split_names else -1)
 
     def count_by_split(self, flags: NDArray[np.bool_]) -> dict[str, int]:
-        counts = np.bincount(self.splits[flags], minlength=len(self.split_names))
-        return dict(zip(self.split_names, counts.tolist(), strict=True))
+        """How many rows are flagged, in each split that has some."""
+        counts = np.bincount(self.splits[flags]).tolist()
+        return {self.split_names[at]: count for at, count in enumerate(counts) if count}
+
+    def among(self, split_names: tuple[str, ...]) -> "Rows":
+        """The same rows in the same splits, numbered by a list that has all their names."""
+        positions = np.array([split_names.index(name) for name in self.split_names])
+        return replace(self, splits=positions[self.splits], split_names=split_names)
 
     def keep(self, flags: NDArray[np.bool_]) -> "Rows":
-        if flags.all():
-            return self
-        rows = np.flatnonzero(flags)
+        return self if flags.all() else self.take(np.flatnonzero(flags))
+
+    def take(self, rows: NDArray[np.int64]) -> "Rows":
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return Rows(columns, self.ids[rows], self.splits[rows], self.split_names)
 

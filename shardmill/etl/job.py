@@ -1,118 +1,82 @@
-"""What the workers of a run share, and the staging files by which one phase informs the next."""
+"""What the workers of a run share. It lies in scratch, so that the graph only has to name it."""
 
-import pickle
-import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, Concatenate, TypeVar
 
 from shardmill.core import locations
 from shardmill.etl.plan import Plan
-from shardmill.etl.steps.writing import Sink
-from shardmill.io.dataset.fitted import Fitted
-from shardmill.io.formats.format import Piece
-from shardmill.io.storage import files
-from shardmill.transforms.expressions.table import Table
+from shardmill.etl.statistics import Statistics
+from shardmill.etl.tasks import TaskSizes
+from shardmill.io.dataset.commit import Destination
+from shardmill.io.exchange.exchange import Exchange
+from shardmill.io.formats.format import Input
+from shardmill.io.storage.scratch import Scratch
 
-_FILE_COST = 64 << 10  # What opening a file is worth, in bytes read.
-
-
-@dataclass(frozen=True)
-class Task:
-    """Pieces that one worker reads together, so that small files do not mean small work."""
-
-    number: int
-    pieces: list[Piece]
-
-    @property
-    def size(self) -> int:
-        return sum(piece.size for piece in self.pieces)
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """A plan, with all that one run of it has settled."""
+
     plan: Plan
-    sink: Sink
-    piece_bytes: int
+    destination: Destination
+    fingerprint: str
+    exchange: Exchange
+    task_sizes: TaskSizes
     input_bytes: int
-    workers: int | None = None  # If they are on one machine.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Beam pickles and unpickles each step's copy several times, which a wide spec makes slow.
-        return _unpickle, (self._pickled,)
-
-    @cached_property
-    def _pickled(self) -> bytes:
-        parts = self.plan, self.sink, self.piece_bytes, self.input_bytes, self.workers
-        return zlib.compress(pickle.dumps(parts))
 
     @property
-    def run(self) -> str:
-        return self.sink.destination.run
+    def scratch(self) -> Scratch:
+        return self.exchange.scratch
 
     @property
     def fitted_folder(self) -> str:
-        return locations.join(self.sink.destination.staging, self.sink.destination.fitted)
+        return locations.join(self.destination.staging, self.destination.fitted)
 
-    def group(self, pieces: list[Piece]) -> list[Task]:
-        """At least one task, even if there are no pieces."""
-        tasks, size = [Task(0, [])], 0
-        left = sum(piece.size for piece in pieces)
-        for piece in sorted(pieces, key=lambda piece: (piece.input.ordinal, piece.start)):
-            if size and size + piece.size // 2 > self.task_bytes(left + size):
-                tasks.append(Task(len(tasks), []))
-                size = 0
-            tasks[-1].pieces.append(piece)
-            size, left = size + piece.size + _FILE_COST, left - piece.size
-        return tasks
+    @cached_property
+    def statistics(self) -> Statistics:
+        return Statistics(self.plan, self.scratch)
 
-    def task_bytes(self, left: int) -> int:
-        """On one machine, larger tasks leave less to merge, as long as each worker gets several.
+    def stage(self, inputs: list[Input]) -> "StagedJob":
+        """Leave the job and its inputs where its workers find them."""
+        self.scratch.save("inputs", inputs)
+        self.scratch.save("job", self)
+        return StagedJob(self.destination.dataset, self.destination.run, self.exchange)
 
-        They shrink with the bytes that are `left`, so that the workers finish together.
-        """
-        if not self.workers:
-            return self.piece_bytes
-        share = min(self.input_bytes // 8, left * 2 // 3) // self.workers
-        return min(max(share, self.piece_bytes), 4 * self.piece_bytes)
-
-    def save_tasks(self, tasks: list[Task]) -> None:
-        content = pickle.dumps(tasks)
-        files.write_bytes(locations.join(self.sink.destination.staging, "_tasks"), content)
-
-    def load_tasks(self) -> list[Task]:
-        content = files.read_bytes(locations.join(self.sink.destination.staging, "_tasks"))
-        return pickle.loads(content)
-
-    def save_phase(self, phase: int, tables: dict[int, Table]) -> None:
-        """Statistics reach workers as files: Dask would refit a side input for each task."""
-        Fitted(self.plan.program, tables).save(self._phase_folder(phase))
-
-    def tables(self, phases: int) -> dict[int, Table]:
-        """All statistics known after so many phases."""
-        tables = self.earlier().tables_for(self.plan.program) if self.plan.earlier_fit else {}
-        for phase in range(phases):
-            tables |= _load(self._phase_folder(phase), self.run).tables
-        return tables
-
-    def earlier(self) -> Fitted:
-        return _load(self.plan.earlier_fit, self.run)
-
-    def _phase_folder(self, phase: int) -> str:
-        return locations.join(self.sink.destination.staging, f"_phase-{phase}")
+    def inputs(self) -> list[Input]:
+        return self.scratch.load("inputs")
 
 
-@lru_cache(maxsize=4)
-def _unpickle(pickled: bytes) -> Job:
-    job = Job(*pickle.loads(zlib.decompress(pickled)))
-    vars(job)["_pickled"] = pickled
-    return job
+@dataclass(frozen=True)
+class StagedJob:
+    """The name of a job, which is all that a `DoFn` holds of it."""
+
+    dataset: str
+    run: str
+    exchange: Exchange
+
+    def load(self) -> Job:
+        return _load(self.exchange.scratch)
+
+    def bind(
+        self, step: Callable[Concatenate[Job, ...], _Result], *arguments: Any
+    ) -> Callable[..., _Result]:
+        """`partial(step, job, *arguments)`, where the job is loaded by whichever worker calls."""
+        return partial(_call, self, step, *arguments)
 
 
-@lru_cache(maxsize=16)
-def _load(folder: str, run: str) -> Fitted:
-    return Fitted.load(folder)
-
-
-def forget_statistics() -> None:
+def forget_jobs() -> None:
+    """Free this process's copies, with their statistics."""
     _load.cache_clear()
+
+
+@lru_cache(maxsize=2)
+def _load(scratch: Scratch) -> Job:
+    return scratch.load("job")
+
+
+def _call(staged: StagedJob, step: Callable[..., _Result], *arguments: Any) -> _Result:
+    return step(staged.load(), *arguments)

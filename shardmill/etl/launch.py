@@ -1,50 +1,44 @@
 """One run from start to end, whichever runner executes it."""
 
-import tempfile
+import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from shardmill.core import locations
 from shardmill.core.errors import ShardmillError
 from shardmill.etl.identity import check_partition_name, fingerprint, plan_run
-from shardmill.etl.job import Job, forget_statistics
+from shardmill.etl.job import Job, StagedJob, forget_jobs
 from shardmill.etl.plan import Plan
-from shardmill.etl.progress import Monitor
-from shardmill.etl.steps.writing import Sink
+from shardmill.etl.progress import ProgressTracker
+from shardmill.etl.tasks import TaskSizes
 from shardmill.io.dataset.commit.destination import Destination, new_run
 from shardmill.io.dataset.commit.staging import Staging
 from shardmill.io.dataset.commit.store import stored_manifest
-from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.dataset.manifest import Manifest, Partition
+from shardmill.io.exchange.exchange import Exchange
 from shardmill.io.formats.format import Input
 from shardmill.spec.whole import Spec
 
-_ONE_LEVEL_BYTES = 8 << 30
-
-
-@dataclass(frozen=True)
-class Build:
-    """Adds a job to a pipeline."""
-
-    job: Job
-    inputs: list[Input]
-    fingerprint: str
-
-    def __call__(self, start: Any) -> None:
-        from shardmill.etl import pipeline  # The runner decides when Beam is imported.
-
-        pipeline.build(start, job=self.job, inputs=self.inputs, fingerprint=self.fingerprint)
+_log = logging.getLogger(__name__)
 
 
 class Runner(Protocol):
-    # Its workers share no disk, so rows go through Beam's shuffle, and may outlive the launcher.
-    is_distributed: bool
-    piece_bytes: int  # How much of the input one task reads, at least.
-    workers: int  # Needed only if it is not distributed.
+    """Where a job runs."""
 
-    def execute(self, build: Build) -> bool:
-        """Make a pipeline, call `build(start)` with a PCollection of one element, and run it.
+    outlives_launcher: bool  # Whether a job may go on after its launcher has died.
+
+    @property
+    def task_sizes(self) -> TaskSizes: ...
+
+    def check(self, spec: Spec) -> None:
+        """Refuse a spec that cannot run here, before anything is read or written."""
+
+    def exchange(self, destination: Destination) -> AbstractContextManager[Exchange]:
+        """The exchange for one run."""
+
+    def execute(self, staged: StagedJob, progress: ProgressTracker) -> bool:
+        """Make a pipeline, add the job to it with `etl.beam.pipeline.build`, and run it.
 
         Returns whether the job has finished; False if it was left running. An error means that it
         has ended, unless the error's attribute `left_running` is true.
@@ -61,11 +55,12 @@ class Outcome:
 def launch(
     spec: Spec,
     runner: Runner,
-    monitor: Monitor,
+    progress: ProgressTracker,
     *,
     overwrite: bool = False,
     append: str | None = None,
 ) -> Outcome:
+    runner.check(spec)
     dataset = spec.output.path
     with _naming_causes(dataset), _opening(dataset, append) as stored:
         plan, inputs, intent = plan_run(spec, stored, append)
@@ -74,13 +69,14 @@ def launch(
         if not destination.admits(stored, identity, [f for one in inputs for f in one.files]):
             destination.discard()
             return Outcome(dataset, stored, unchanged=True)
-        with destination.running(identity, outlives_launcher=runner.is_distributed):
-            if not _execute(plan, inputs, identity, destination, runner, monitor):
+        with destination.running(identity, outlives_launcher=runner.outlives_launcher):
+            if not _execute(plan, inputs, identity, destination, runner, progress):
                 return Outcome(dataset, None)
         manifest = Manifest.read(dataset)
     partition = manifest.partitions.get(intent.partition)
     if not partition or partition.fingerprint != identity:
         raise ShardmillError(f"the job finished, but {dataset} holds the output of another run")
+    _warn_of(plan, partition)
     return Outcome(dataset, manifest)
 
 
@@ -104,41 +100,46 @@ def _execute(
     identity: str,
     destination: Destination,
     runner: Runner,
-    monitor: Monitor,
+    progress: ProgressTracker,
 ) -> bool:
     is_left_running = False
     with ExitStack() as stack:
+        stack.callback(progress.end_stage)
         stack.callback(lambda: None if is_left_running else destination.discard())
-        stack.callback(forget_statistics)
-        scratch = None
-        if not runner.is_distributed:
-            scratch = locations.join(destination.staging, "_spill")
-            if not locations.is_local(scratch):
-                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-"))
+        stack.callback(forget_jobs)
+        exchange = stack.enter_context(runner.exchange(destination))
         size = sum(one.size for one in inputs)
-        sink = Sink(plan.spec.output, destination, scratch, 1 if size < _ONE_LEVEL_BYTES else 2)
-        workers = None if runner.is_distributed else runner.workers
-        job = Job(plan, sink, runner.piece_bytes, size, workers)
+        staged = Job(plan, destination, identity, exchange, runner.task_sizes, size).stage(inputs)
         try:
-            with monitor.watching(job.run):
-                is_left_running = not runner.execute(Build(job, inputs, identity))
+            is_left_running = not runner.execute(staged, progress)
         except Exception as error:
             is_left_running = getattr(error, "left_running", False)
             if is_left_running or not destination.is_committed():
-                raise (monitor.failure or _cause(error, plan)) from None
+                raise (plan.preprocessor.explain(error) if plan.preprocessor else error) from None
     return not is_left_running
 
 
-def _cause(error: Exception, plan: Plan) -> BaseException:
-    wrapped = error.__context__
-    if isinstance(error, RuntimeError) and isinstance(wrapped, OSError | KeyboardInterrupt):
-        return wrapped  # Beam wraps what a step raises, and a step may run in the main thread.
-    return plan.preprocessor.explain(error) if plan.preprocessor else error
+def _warn_of(plan: Plan, partition: Partition) -> None:
+    for warning in empty_splits(plan, partition.rows.written):
+        _log.warning("Warning: %s", warning)
+
+
+def empty_splits(plan: Plan, written: dict[str, int]) -> Iterator[str]:
+    """A sentence for each split that was meant to get rows, and got none."""
+    split = plan.spec.split
+    for name in (name for name, rows in written.items() if not rows):
+        if split and (share := split.fractions.get(name)):
+            yield (
+                f"{name} has a share of {share:g} but no rows; with few keys, set "
+                "`split.exact: true` or list them under `split.groups`"
+            )
+        elif not split or name in {*split.where, *split.groups} or name not in split.fractions:
+            yield f"{name} has no rows"
 
 
 @contextmanager
 def _naming_causes(dataset: str) -> Iterator[None]:
-    """A full disk or a denied write is no bug, and needs no traceback."""
+    """Turn an `OSError` into one line: a full disk or a denied write is no bug."""
     try:
         yield
     except OSError as error:

@@ -64,6 +64,13 @@ class Plan:
     preprocessor: Preprocessor | None = None
 
     @property
+    def columns(self) -> list[str]:
+        """The input columns that any pass needs, once rows are filtered and split."""
+        analyzers = [position for phase in self.phases for position in phase]
+        program = self.program
+        return list(dict.fromkeys([*program.apply_columns, *program.fit_columns(analyzers)]))
+
+    @property
     def expressions(self) -> dict[str, Any]:
         return self.spec.model_dump(include=_EXPRESSIONS)
 

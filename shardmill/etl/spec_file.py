@@ -42,7 +42,7 @@ def open_spec(given: SpecLike, variables: Mapping[str, str] | None = None) -> It
 
 def _read(path: str) -> bytes:
     try:
-        with files.open_file(path) as stream:
+        with files.open_content(path) as stream:
             content = stream.read(_MAX_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         raise SpecError("there is no such spec file") from None

@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from shardmill.core.errors import SpecError, did_you_mean
-from shardmill.runners.local.processes import stop_spare
+from shardmill.etl.progress import ProgressTracker
+from shardmill.runners.beam_logs import quieting_beam
 
 if TYPE_CHECKING:
-    from shardmill.etl.launch import Outcome
-    from shardmill.etl.progress import Monitor
+    from shardmill.etl.launch import Outcome, Runner
     from shardmill.etl.spec_file import SpecLike
     from shardmill.io.dataset.manifest import Manifest
 
 __all__ = ["run"]
 
-# Each class takes (workers, beam_args), and has `check` if it is distributed.
+# Each class takes (workers, beam_args).
 # Names ignore case, and may end in "Runner" as Beam's do.
 _RUNNERS = {
     "local": ("local.runner", "LocalRunner"),
@@ -36,11 +36,9 @@ def run(
     beam_args: Sequence[str] = (),
 ) -> "Manifest | None":
     """Run a job, given as the path of a spec file, a dict of the same keys, or a `Spec`."""
-    from shardmill.etl.progress import Monitor
-
     return run_watched(
         spec,
-        Monitor(),
+        ProgressTracker(),
         runner=runner,
         workers=workers,
         variables=variables,
@@ -52,7 +50,7 @@ def run(
 
 def run_watched(
     spec: "SpecLike",
-    monitor: "Monitor",
+    progress: ProgressTracker,
     *,
     runner: str = "local",
     workers: int | None = None,
@@ -61,19 +59,17 @@ def run_watched(
     append: str | None = None,
     beam_args: Sequence[str] = (),
 ) -> "Outcome":
-    chosen = _choose(runner, workers, beam_args)
-    if chosen.is_distributed or chosen.workers == 1:
-        stop_spare()
+    """`run`, for a caller that shows progress."""
     from shardmill.etl.launch import launch
     from shardmill.etl.spec_file import open_spec
 
-    with open_spec(spec, variables) as opened:
-        if chosen.is_distributed:
-            chosen.check(opened)
-        return launch(opened, chosen, monitor, overwrite=overwrite, append=append)
+    with quieting_beam():
+        chosen = _choose(runner, workers, beam_args)
+        with open_spec(spec, variables) as opened:
+            return launch(opened, chosen, progress, overwrite=overwrite, append=append)
 
 
-def _choose(name: str, workers: int | None, beam_args: Sequence[str]) -> Any:
+def _choose(name: str, workers: int | None, beam_args: Sequence[str]) -> "Runner":
     if workers is not None and workers < 1:
         raise SpecError(f"--workers must be at least 1, not {workers}")
     if isinstance(beam_args, str):

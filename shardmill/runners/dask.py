@@ -10,11 +10,12 @@ import apache_beam as beam
 
 from shardmill.core import locations
 from shardmill.core.errors import ShardmillError, SpecError
-from shardmill.etl.job import Job
-from shardmill.etl.launch import Build
-from shardmill.io.storage import files
+from shardmill.etl.beam.pipeline import build
+from shardmill.etl.beam.workers import Workers
+from shardmill.etl.job import Job, StagedJob
+from shardmill.runners.beam_pipeline import new_pipeline
 from shardmill.runners.flags import FlagParser
-from shardmill.runners.remote import RemoteRunner, new_pipeline
+from shardmill.runners.remote import RemoteRunner
 from shardmill.spec.whole import Spec
 
 try:
@@ -50,19 +51,20 @@ class DaskRunner(RemoteRunner):
                 ("preprocessing_fn",),
             )
 
-    def _run(self, build: Build) -> bool:
+    def _run(self, staged: StagedJob) -> bool:
         with ExitStack() as stack:
             # The disk shuffle would need a folder that all workers share.
             stack.enter_context(dask.config.set({"dataframe.shuffle.method": "tasks"}))
             client = self._connect(stack)
-            _check_workers(client, build.job)
-            partitions = self._options.npartitions or _partitions(client, build.job)
+            _check_workers(client, job := staged.load())
+            partitions = self._options.npartitions or _partitions(client, job)
             address = client.scheduler.address
             _log.info("Running on %s in %d partitions", address, partitions)
             flags = [f"--dask_client_address={address}", "--dask_partition_size=1"]
             pipeline = new_pipeline(dask_runner.DaskRunner(), flags)
             # Every later step keeps this number of partitions, so the empty ones count too.
-            build(pipeline | beam.Create(range(partitions)) | beam.Filter(lambda at: at == 0))
+            start = pipeline | beam.Create(range(partitions)) | beam.Filter(lambda at: at == 0)
+            build(start, staged, Workers())
             result = pipeline.run()
             stack.enter_context(result.client)  # Closing it cancels what is still to run.
             try:
@@ -108,7 +110,6 @@ def _check_workers(client: Client, job: Job) -> None:
             found = f"has {theirs}" if isinstance(theirs, str) else "lacks it"
             raise ShardmillError(f"every worker needs shardmill {ours}, but {worker} {found}")
     if locations.is_local(dataset):
-        files.write_bytes(marker := locations.join(job.sink.destination.staging, "_shared"), b"")
-        for worker, sees in client.run(os.path.exists, marker).items():
+        for worker, sees in client.run(os.path.exists, job.scratch.folder).items():
             if not sees:
                 raise SpecError(f"{worker} does not see {dataset}; use a shared disk or gs://")

@@ -3,15 +3,21 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState, create_runner
 
 from shardmill.core.errors import DataError, ShardmillError, SpecError
-from shardmill.etl.launch import Build
+from shardmill.etl.beam.pipeline import build
+from shardmill.etl.beam.workers import Workers
+from shardmill.etl.job import StagedJob
+from shardmill.etl.progress import ProgressTracker
+from shardmill.etl.tasks import TaskSizes
+from shardmill.io.dataset.commit import Destination
+from shardmill.io.exchange.shuffle import ShuffleExchange, WorkerDisk
+from shardmill.io.storage.scratch import Scratch
+from shardmill.runners.beam_pipeline import new_pipeline
 from shardmill.spec.whole import Spec
 
 _ERRORS = {error.__name__: error for error in (ShardmillError, SpecError, DataError)}
@@ -21,22 +27,33 @@ _OUR_ERROR = re.compile(
 
 
 class RemoteRunner(ABC):
-    is_distributed = True
+    """What the runners share whose rows go through Beam's shuffle."""
+
+    outlives_launcher = True
     piece_bytes = 256 << 20  # Long requests suit object storage, and most shards need no cutting.
+    disk: WorkerDisk | None = None
+
+    @property
+    def task_sizes(self) -> TaskSizes:
+        return TaskSizes(self.piece_bytes, self.piece_bytes)
 
     def check(self, spec: Spec) -> None:  # noqa: B027
         """Refuse a spec that cannot run here, before anything is read or written."""
 
-    def execute(self, build: Build) -> bool:
+    def exchange(self, destination: Destination) -> AbstractContextManager[ShuffleExchange]:
+        return nullcontext(ShuffleExchange(Scratch(destination.scratch), self.disk))
+
+    def execute(self, staged: StagedJob, progress: ProgressTracker) -> bool:
         try:
-            return self._run(build)
-        except ShardmillError:
-            raise
+            return self._run(staged)
         except Exception as error:
+            if isinstance(error, ShardmillError):
+                error.args = (str(error).partition(" [while running")[0],)
+                raise
             raise worker_error(str(error)) or error from None
 
     @abstractmethod
-    def _run(self, build: Build) -> bool: ...
+    def _run(self, staged: StagedJob) -> bool: ...
 
 
 class BeamRunner(RemoteRunner):
@@ -47,9 +64,9 @@ class BeamRunner(RemoteRunner):
         if workers:
             raise SpecError(f"--workers does not apply to {name}; use that runner's own flag")
 
-    def _run(self, build: Build) -> bool:
+    def _run(self, staged: StagedJob) -> bool:
         pipeline = new_pipeline(self._runner, self._flags)
-        build(pipeline | beam.Impulse())
+        build(pipeline | beam.Impulse(), staged, Workers())
         result = pipeline.run()
         try:
             result.wait_until_finish()
@@ -60,13 +77,6 @@ class BeamRunner(RemoteRunner):
         if result.state != PipelineState.DONE:
             raise ShardmillError(f"the job ended in state {result.state}")
         return True
-
-
-def new_pipeline(runner: Any, flags: Sequence[str]) -> beam.Pipeline:
-    try:
-        return beam.Pipeline(runner, PipelineOptions(["--no_pipeline_type_check", *flags]))
-    except ValueError as error:
-        raise SpecError(" ".join(str(error).split())) from None
 
 
 def worker_error(report: str) -> ShardmillError | None:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Collection, Sequence
 
-from shardmill.core.edition import EDITION
+from shardmill.core.columns import Column
+from shardmill.core.edition import EDITION, FIRST_EDITION
 from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
@@ -45,7 +46,7 @@ def compile_program(
     own = list(schema if source_columns is None else source_columns)
     patterns = Patterns(build, own, earlier.patterns if earlier else {})
     content = [name for name in own if name not in derived]
-    program = _Compiler(spec, build, patterns, content).program()
+    program = _Compiler(spec, build, patterns, content, derived).program()
     check_keys_are_seen(program)
     if max_row_bytes:
         types = {name: build[position].type for name, position in program.features.items()}
@@ -64,9 +65,15 @@ def check_labels(labels: list[str], features: Collection[str]) -> None:
 
 class _Compiler:
     def __init__(
-        self, spec: RowsSpec, build: Builder, patterns: Patterns, content: list[str]
+        self,
+        spec: RowsSpec,
+        build: Builder,
+        patterns: Patterns,
+        content: list[str],
+        derived: Collection[str],
     ) -> None:
         self._spec, self._build, self._patterns, self._content = spec, build, patterns, content
+        self._derived = derived
         texts = spec.features or {name: name for name in build.schema}
         self._scope = Scope(build, patterns, texts)
         self._uses_whole_rows = spec.features is None
@@ -97,7 +104,18 @@ class _Compiler:
             self._uses_whole_rows,
             build.edition,
             self._patterns.matched,
+            self._growth(),
         )
+
+    def _growth(self) -> tuple[int, int]:
+        """The widths of the nodes that are wider than their inputs, of tensors and of lists."""
+        samples = [self._build[position].sample for position in range(len(self._build.graph.nodes))]
+        widths = [one.type.width if isinstance(one, Column) else 0 for one in samples]
+        growth = [0, 0]
+        for node, sample, width in zip(self._build.graph.nodes, samples, widths, strict=True):
+            if node.inputs and width > max(1, *(widths[position] for position in node.inputs)):
+                growth[sample.type.is_list] += width
+        return growth[0], growth[1]
 
     def _output(self, feature: Expression) -> Expression:
         """The feature in the dtype that it is written and served in."""
@@ -144,7 +162,9 @@ class _Compiler:
         plain: list[Rule] = []
         fitted: list[Rule] = []
         if columns := self._spec.deduplicate:
-            keys = self._keys([] if columns is True else columns, ("deduplicate",)).values()
+            keys = [*self._keys([] if columns is True else columns, ("deduplicate",)).values()]
+            if columns is True and build.edition > FIRST_EDITION:
+                keys += map(build.input, sorted(self._derived))
             build.text, build.filters_passed = "duplicate", 0
             inputs = build.input(ROW_ID), *keys
             table = build.analyzer("duplicates", *inputs, fit="all")

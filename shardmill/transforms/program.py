@@ -49,6 +49,7 @@ class Program:
     uses_whole_rows: bool = False  # If so, a column outside `inputs` cannot be ignored.
     edition: int = EDITION
     patterns: dict[str, list[str]] = field(default_factory=dict)  # What each `cols` matched.
+    growth: tuple[int, int] = (0, 0)  # Values that expressions add to a row, and to a list's item.
 
     @cached_property
     def analyzers(self) -> list[int]:

@@ -138,7 +138,7 @@ def test_a_detached_job_keeps_its_files_and_commits_without_a_launcher(dataset):
 def test_a_detached_job_that_never_commits_is_cleared_in_the_end(dataset, monkeypatch):
     monkeypatch.setattr(staging, "JOB_SECONDS", -1)
     job = destination(dataset)
-    job.check()
+    job.begin()
     stage(job, "failed")
     write(dataset, "other")
     assert strays(dataset) == []
@@ -146,7 +146,7 @@ def test_a_detached_job_that_never_commits_is_cleared_in_the_end(dataset, monkey
 
 def test_a_live_jobs_broken_commit_is_moved_out_of_the_splits_and_can_be_retried(dataset):
     job = destination(dataset, overwrite=True)
-    job.check()
+    job.begin()
     staged = stage(job, "job", shards=2)
     system, last = files.system(dataset), f"{job.staging}/{staged.paths[-1]}"
     system.delete(last)
@@ -199,7 +199,7 @@ def test_hostile_paths_in_a_manifest_are_not_followed(tmp_path):
 def test_another_programs_manifest_is_never_replaced(tmp_path):
     (tmp_path / "manifest.json").write_text('{"name": "my web app"}')
     with pytest.raises(DataError, match="not a shardmill manifest"):
-        destination(str(tmp_path), overwrite=True).check()
+        shardmill.WriteDataset(tmp_path, overwrite=True)
     assert os.listdir(tmp_path) == ["manifest.json"]
 
 

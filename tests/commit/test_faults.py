@@ -11,10 +11,14 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardmill
 from shardmill.etl.beam import by_file
+from shardmill.etl.beam.pipeline import build
+from shardmill.etl.beam.workers import Workers
 from shardmill.etl.launch import launch
-from shardmill.etl.progress import Monitor
+from shardmill.etl.progress import ProgressTracker
 from shardmill.etl.spec_file import open_spec
 from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.sources.source import Source
+from shardmill.runners.remote import RemoteRunner
 from tests.commit.datasets import contents, day_spec, strays, write_day
 from tests.commit.forks import forking
 
@@ -137,40 +141,31 @@ def test_parallel_first_days_all_land_on_one_fit(run, raw, tmp_path):
     assert strays(tmp_path / "out") == []
 
 
-@dataclass
-class Repeating:
+class Repeating(RemoteRunner):
     """Runs every bundle twice, and keeps the output of one."""
 
-    is_distributed: bool
     piece_bytes = 2000
-    workers = 1
 
-    def execute(self, build):
+    def _run(self, staged):
         pipeline = beam.Pipeline(FnApiRunner(bundle_repeat=1))
-        build(pipeline | beam.Impulse())
+        build(pipeline | beam.Impulse(), staged, Workers())
         pipeline.run().wait_until_finish()
         return True
 
 
-@pytest.mark.parametrize("is_distributed", [False, True])
-def test_bundles_that_run_twice_change_no_record_and_no_count(
-    tmp_path, monkeypatch, is_distributed
-):
+def test_bundles_that_run_twice_change_no_record_and_no_count(tmp_path, monkeypatch):
     monkeypatch.setattr(by_file, "_INLINE_BYTES", 0)
     write_day(tmp_path, 1)
     with open(tmp_path / "day-1.csv", "a") as stream:
         stream.write("1,2\n")
     changes = {"filter": "user > 3", "on_error": "quarantine", "features": {"x": "min_max(amount)"}}
     clean = shardmill.run(day_spec(tmp_path, 1, tmp_path / "clean", **changes), workers=1)
-    seen = []
+    reads, read = [], Source.read
+    monkeypatch.setattr(Source, "read", lambda *a, **k: reads.append(a[1]) or read(*a, **k))
     with open_spec(day_spec(tmp_path, 1, **changes)) as spec:
-        monitor = Monitor(seen.append)
-        outcome = launch(spec, Repeating(is_distributed), monitor)
+        outcome = launch(spec, Repeating(), ProgressTracker())
     assert outcome.manifest.rows == clean.rows and clean.rows.read == 201
-    assert max(one.rows for one in seen if one.stage == "fit 1") == 2 * sum(
-        clean.rows.written.values()
-    )
-    assert monitor.failure is None
+    assert reads.count(reads[-1]) == 4  # Two passes.
     assert contents(tmp_path / "out")[0] == contents(tmp_path / "clean")[0]
     assert strays(tmp_path / "out") == []
     write_day(tmp_path, 1)  # With no bad record, the old quarantine goes.

@@ -13,18 +13,18 @@ import pytest
 import shardmill
 from shardmill.core.errors import DataError, ShardmillError, SpecError
 from shardmill.etl.launch import launch
-from shardmill.etl.progress import Monitor, _monitors
+from shardmill.etl.progress import ProgressTracker
 from shardmill.etl.spec_file import open_spec
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.runners import run_watched
-from shardmill.runners.local.runner import LocalRunner
+from shardmill.runners.remote import BeamRunner, RemoteRunner
 from tests.commit.datasets import SPLITS, contents, day_spec, strays, write_day
 from tests.gcs import gcs, gcs_emulator  # noqa: F401
 from tests.jobs import read_split
 
 
 def run(spec, monitor=None, **options):
-    return run_watched(spec, monitor or Monitor(), workers=1, **options)
+    return run_watched(spec, monitor or ProgressTracker(), workers=1, **options)
 
 
 def read_all(dataset):
@@ -59,9 +59,9 @@ def test_the_same_run_again_writes_nothing(raw, out):
 def test_a_run_with_nothing_to_do_does_not_import_beam(raw, out):
     script = f"""
 import sys
-from shardmill.etl.launch import launch
-from shardmill.spec.whole import Spec
-assert launch(Spec(**{day_spec(raw, 1, out)!r}), None, None).unchanged
+from shardmill.etl.progress import ProgressTracker
+from shardmill.runners import run_watched
+assert run_watched({day_spec(raw, 1, out)!r}, ProgressTracker()).unchanged
 assert "apache_beam" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -109,7 +109,7 @@ def test_an_edited_input_or_lookup_file_is_a_change(tmp_path):
 
 def test_with_overwrite_the_old_dataset_is_readable_until_the_commit(raw, out):
     seen = {}
-    monitor = Monitor(lambda progress: seen.setdefault(progress.stage, contents(out)))
+    monitor = ProgressTracker(lambda progress: seen.setdefault(progress.stage, contents(out)))
     run(day_spec(raw, 2, out), monitor, overwrite=True)
     assert "commit" in seen and all(one == contents(raw / "out") for one in seen.values())
     assert list(read_all(out).index) == list(range(2000, 2200)) and strays(out) == []
@@ -123,13 +123,17 @@ def test_an_input_that_changes_between_phases_fails_the_run(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(100.0))
     spec = {"source": {"files": tmp_path / "x.npy"}, "output": {"path": tmp_path / "out"}}
     with pytest.raises(DataError, match=r"x\.npy changed while the job was running"):
-        run(spec | {"features": {"z": "z_score(x)"}}, Monitor(change))
+        run(spec | {"features": {"z": "z_score(x)"}}, ProgressTracker(change))
     assert os.listdir(tmp_path) == ["x.npy"]
 
 
 def test_an_append_uses_the_first_fit_and_keeps_splits_and_ids(raw, out):
     stages, first = set(), read_all(out)
-    run(day_spec(raw, 2, out), Monitor(lambda progress: stages.add(progress.stage)), append="tue")
+    run(
+        day_spec(raw, 2, out),
+        ProgressTracker(lambda progress: stages.add(progress.stage)),
+        append="tue",
+    )
     assert "apply" in stages and "fit 1" not in stages
     given = pd.concat(pd.read_csv(raw / f"day-{day}.csv") for day in (1, 2)).set_index("row")
     found, train = read_all(out), given.loc[first.index[first.split == "train"]]
@@ -217,19 +221,17 @@ def test_windows_name_patterns_and_an_earlier_fit_can_be_appended_to(tmp_path):
 
 
 @dataclass
-class Remote:
+class Remote(RemoteRunner):
     """Runs a job when a later launcher finds it submitted, as a reattach waits for it."""
 
-    is_distributed = True
-    piece_bytes = 1 << 20
     loses_contact: bool
     submitted: object = None
 
-    def execute(self, build):
+    def _run(self, staged):
         if self.submitted:
-            assert build.fingerprint == self.submitted.fingerprint
-            return LocalRunner(1).execute(self.submitted)
-        self.submitted = build
+            assert staged.load().fingerprint == self.submitted.load().fingerprint
+            return BeamRunner("FnApiRunner", None, []).execute(self.submitted, None)
+        self.submitted = staged
         if self.loses_contact:
             error = ShardmillError("lost contact")
             error.left_running = True
@@ -243,13 +245,12 @@ def test_a_second_launcher_sees_the_first_ones_job_through(raw, tmp_path, loses_
     with open_spec(day_spec(raw, 1, tmp_path / "out")) as spec:
         if loses_contact:
             with pytest.raises(ShardmillError, match="lost contact"):
-                launch(spec, runner, Monitor())
+                launch(spec, runner, ProgressTracker())
         else:
-            assert launch(spec, runner, Monitor()).manifest is None
-        job = runner.submitted.job
-        _monitors.pop(job.run, None)  # Remote workers do not see the launcher's.
-        assert strays(tmp_path / "out") == [f"_staging/{job.run}/_job"]
-        assert launch(spec, runner, Monitor()).manifest.runs == [job.run]
+            assert launch(spec, runner, ProgressTracker()).manifest is None
+        job = runner.submitted
+        assert all(path.startswith(f"_staging/{job.run}/") for path in strays(tmp_path / "out"))
+        assert launch(spec, runner, ProgressTracker()).manifest.runs == [job.run]
     assert contents(tmp_path / "out")[0] == contents(raw / "out")[0]
     assert strays(tmp_path / "out") == []
 

@@ -48,9 +48,9 @@ class BytesFormat(Format):
 class RecordingRunner(LocalRunner):
     runs = []
 
-    def execute(self, build):
-        self.runs.append(build.job.run)
-        return super().execute(build)
+    def execute(self, staged, progress):
+        self.runs.append(staged.run)
+        return super().execute(staged, progress)
 
 
 def test_each_needs_only_its_own_code_and_a_registration(tmp_path, monkeypatch):

@@ -10,10 +10,14 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import shardmill
 from shardmill.core.errors import DataError, SpecError
 from shardmill.etl.beam import pipeline
+from shardmill.etl.beam.workers import Workers
 from shardmill.etl.job import Job
 from shardmill.etl.plan import make_plan
-from shardmill.etl.steps.writing import Sink
+from shardmill.etl.tasks import TaskSizes
 from shardmill.io.dataset.commit import Destination
+from shardmill.io.dataset.commit.destination import new_run
+from shardmill.io.exchange.shuffle import ShuffleExchange
+from shardmill.io.storage.scratch import Scratch
 from tests.jobs import read_split, run_job, save_arrays, write_examples
 
 BY_ID = {"by": "id", "fractions": {"train": 0.7, "test": 0.3}}
@@ -112,12 +116,29 @@ def test_features_are_fitted_after_a_filter_on_a_statistic(tmp_path):
     np.testing.assert_allclose(rows.v, x[:200].var() + 99.5, rtol=1e-6)
 
 
-def stage_names(tmp_path, source, **spec):
+def graph_of(tmp_path, source, **spec):
     plan, inputs = make_plan(shardmill.Spec(source=source, output={"path": tmp_path / "x"}, **spec))
-    sink = Sink(plan.spec.output, Destination(str(tmp_path / "x"), "run"), str(tmp_path))
+    destination = Destination(str(tmp_path / "x"), new_run())
+    exchange = ShuffleExchange(Scratch(destination.scratch))
+    job = Job(plan, destination, "", exchange, TaskSizes(1 << 20, 1 << 20), 0)
     graph = beam.Pipeline("FnApiRunner")
-    pipeline.build(graph | beam.Impulse(), Job(plan, sink, 1 << 20, 0), inputs, "")
-    return graph.applied_labels
+    pipeline.build(graph | beam.Impulse(), job.stage(inputs), Workers())
+    return graph
+
+
+def stage_names(tmp_path, source, **spec):
+    return graph_of(tmp_path, source, **spec).applied_labels
+
+
+def test_the_graph_grows_with_neither_files_nor_lookup_tables(tmp_path):
+    def size(count):
+        (folder := tmp_path / f"{count:04}").mkdir()
+        (folder / "ids.txt").write_text("\n".join(map(str, range(count * 50))))
+        source = save_arrays(folder / "raw", count, id=np.arange(count))
+        features = {"id": f"z_score(lookup(id, file='{folder}/ids.txt'))"}
+        return graph_of(folder, source, features=features).to_runner_api().ByteSize()
+
+    assert size(300) == pytest.approx(size(2), rel=0.01)
 
 
 def test_the_graph_depends_on_phases_and_not_on_columns(tmp_path):

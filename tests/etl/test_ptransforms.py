@@ -1,10 +1,15 @@
+from collections import Counter
+
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pytest
+from apache_beam.metrics import MetricsFilter
 
 import shardmill
 from examples.own_pipeline import pipeline as example
+from shardmill.etl.beam import ptransforms
+from shardmill.io.exchange import shuffle
 from tests.jobs import read_split, run_job, save_arrays, shard_paths
 
 
@@ -54,3 +59,34 @@ def test_the_example_scales_its_own_feature(tmp_path):
     train = read_split(tmp_path / "out", "train")
     assert (train.peak.min(), train.peak.max()) == (0, 1)
     assert np.std(train.x.tolist()) == pytest.approx(1, abs=1e-6)
+
+
+def test_building_a_pipeline_writes_nothing_and_running_it_counts_rows(tmp_path):
+    source = shardmill.ReadSource(**save_arrays(tmp_path / "raw", 2, x=np.arange(100.0)))
+    pipeline = beam.Pipeline("FnApiRunner")
+    rows, fitted = (
+        pipeline
+        | source
+        | shardmill.SplitRows(source.schema, filter="x >= 10")
+        | shardmill.FitAndApply(source.schema, {"y": "x"}, filter=["x < 99", "x > mean(x)"])
+    )
+    _ = rows | shardmill.WriteDataset(tmp_path / "out", fitted=fitted)
+    assert not (tmp_path / "out").exists()
+    counters = pipeline.run().metrics().query(MetricsFilter().with_namespace("shardmill"))
+    totals = Counter()
+    for counter in counters["counters"]:
+        totals[counter.key.metric.name] += counter.result
+    assert totals == {"rows_read": 100, "rows_dropped": 56, "rows_written": 44}
+    assert not (tmp_path / "out/_staging").exists()
+
+
+def test_rows_that_share_an_id_are_all_written_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "MIN_RANGE_BYTES", 100)
+    monkeypatch.setattr(ptransforms, "_PACK_BYTES", 100)
+    ids = pa.array(np.arange(50, dtype=np.uint64) % 3)
+    batches = [
+        pa.record_batch({"x": range(at, at + 50), "shardmill:row": ids}) for at in range(0, 500, 50)
+    ]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        _ = pipeline | beam.Create(batches) | shardmill.WriteDataset(tmp_path, shards=7)
+    assert sorted(read_split(tmp_path, "train").x) == list(range(500))

@@ -1,19 +1,15 @@
-import threading
-from dataclasses import replace
-
 import google_crc32c
 import numpy as np
 import pytest
 from scipy import stats
 
-from shardmill.etl import sink
-from shardmill.etl.beam import pipeline
-from shardmill.etl.progress import Monitor
-from shardmill.io.dataset import shards
-from shardmill.io.exchange import blocks
-from shardmill.io.exchange import local as spill
+import shardmill
+from shardmill.etl.progress import ProgressTracker
+from shardmill.io.exchange import blocks, local, shuffle, spills
+from shardmill.io.storage import files
 from shardmill.runners import run_watched
 from shardmill.runners.local.runner import LocalRunner
+from shardmill.runners.remote import RemoteRunner
 from tests.jobs import read_records, read_split, run_job, save_arrays, shard_paths, write_examples
 
 SPLIT = {"by": "id", "fractions": {"train": 0.9, "val": 0.1}}
@@ -26,9 +22,13 @@ def contents(dataset):
 @pytest.fixture
 def small_buffers(monkeypatch):
     """The sizes at which a job needs many pieces, spill files and writers, scaled down."""
-    monkeypatch.setattr(LocalRunner, "piece_bytes", 20_000)
-    monkeypatch.setattr(blocks, "BUFFER_BYTES", 15_000)
-    monkeypatch.setattr(shards, "_MIN_TASK_BYTES", 1000)
+    for runner in (LocalRunner, RemoteRunner):
+        monkeypatch.setattr(runner, "piece_bytes", 20_000)
+    for module, form in ((local, local.LocalExchange), (shuffle, shuffle.ShuffleExchange)):
+        monkeypatch.setattr(form, "buffer_bytes", 15_000)
+        monkeypatch.setattr(module, "MIN_RANGE_BYTES", 1000)
+    monkeypatch.setattr(spills, "READ_BYTES", 15_000)
+    monkeypatch.setattr(shuffle, "_PART_BYTES", 500)
 
 
 @pytest.fixture(scope="module")
@@ -55,34 +55,26 @@ def test_pieces_buffers_and_workers_change_no_byte(tmp_path, reference, small_bu
 
 
 def test_merging_many_spill_files_changes_no_byte(tmp_path, reference, small_buffers, monkeypatch):
-    monkeypatch.setattr(spill, "MAX_RUNS", 3)
+    monkeypatch.setattr(local, "MAX_SPILLS", 3)
     job, expected = reference
     assert contents(run_job(tmp_path, **job)[0]) == expected
 
 
-@pytest.mark.parametrize("levels", [1, 2])
-def test_beams_shuffle_changes_no_byte(tmp_path, reference, small_buffers, monkeypatch, levels):
-    def distributed(start, job, **rest):
-        build(start, replace(job, sink=replace(job.sink, scratch=None, levels=levels)), **rest)
-
-    build = pipeline.build
-    monkeypatch.setattr(pipeline, "build", distributed)
-    monkeypatch.setattr(sink, "FAN_OUT", 3)
+def test_beams_shuffle_changes_no_byte(tmp_path, reference, small_buffers):
     job, expected = reference
-    assert contents(run_job(tmp_path, workers=2, **job)[0]) == expected
+    shardmill.run(job | {"output": job["output"] | {"path": tmp_path}}, runner="FnApiRunner")
+    assert contents(tmp_path) == expected
 
 
 def test_spill_is_deleted_as_shards_are_written(tmp_path, reference, small_buffers):
     def note(progress):
         if progress.stage == "write":
-            for thread in threading.enumerate():
-                if thread.name == "delete scratch":
-                    thread.join()
-            spilled.append(sum(path.stat().st_size for path in tmp_path.rglob("*.run")))
+            files.wait_for_discards()
+            spilled.append(sum(path.stat().st_size for path in tmp_path.rglob("*.spill")))
 
     (job, expected), spilled = reference, []
     output = job["output"] | {"path": tmp_path}
-    run_watched(job | {"output": output}, Monitor(note), workers=1)
+    run_watched(job | {"output": output}, ProgressTracker(note), workers=1)
     assert contents(tmp_path) == expected
     assert spilled == sorted(spilled, reverse=True)
     assert spilled[len(spilled) // 3] < 0.6 * spilled[0] and spilled[-1] < 0.1 * spilled[0]

@@ -84,3 +84,13 @@ def small_pieces(monkeypatch):
 
     for runner in (LocalRunner, RemoteRunner, DaskRunner):
         monkeypatch.setattr(runner, "piece_bytes", 60_000)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A client of two worker processes."""
+    from distributed import Client, LocalCluster
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**options) as started, Client(started, set_as_default=False) as client:
+        yield client

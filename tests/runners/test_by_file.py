@@ -6,6 +6,7 @@ import shardmill
 from shardmill.core.columns import Column, Texts
 from shardmill.etl.beam import by_file
 from shardmill.etl.beam.by_file import ByFile
+from shardmill.io.storage.scratch import Scratch
 from shardmill.transforms.expressions.table import Table
 
 
@@ -14,12 +15,10 @@ def table_of(rows):
     return Table([Column("bytes", keys)], {"count": np.arange(rows)})
 
 
-@pytest.mark.parametrize(
-    "rows, has_folder, files", [(10, True, 0), (10_000, True, 1), (10_000, False, 0)]
-)
-def test_only_a_large_value_goes_by_file(tmp_path, monkeypatch, rows, has_folder, files):
+@pytest.mark.parametrize("rows, files", [(10, 0), (10_000, 1)])
+def test_only_a_large_value_goes_by_file(tmp_path, monkeypatch, rows, files):
     monkeypatch.setattr(by_file, "_INLINE_BYTES", 10_000)
-    coder, table = ByFile(str(tmp_path) if has_folder else None), table_of(rows)
+    coder, table = ByFile(Scratch(str(tmp_path))), table_of(rows)
     assert table.nbytes < coder.estimate_size(table) < table.nbytes + 8 * rows + 1000
     encoded = coder.encode(table)
     assert len(list(tmp_path.iterdir())) == files

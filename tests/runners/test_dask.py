@@ -6,20 +6,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from distributed import Client, LocalCluster
 
 import shardmill
 from shardmill.core.errors import DataError, ShardmillError, SpecError
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    """A client of two worker processes."""
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options) as started, Client(started, set_as_default=False) as client:
-        yield client
 
 
 def run(cluster, spec):

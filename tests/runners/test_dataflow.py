@@ -15,9 +15,10 @@ from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
 import shardmill
 from deploy import flex_main
 from shardmill.core.errors import DataError, ShardmillError, SpecError
+from shardmill.io.formats.format import Input
 from shardmill.io.storage import files
+from shardmill.runners.beam_pipeline import new_pipeline
 from shardmill.runners.dataflow.shipping import modules_wheel
-from shardmill.runners.remote import new_pipeline
 from tests.gcs import error_reply, serving
 from tests.runners.fake_dataflow import FakeDataflow, Worker, staged_files, staged_graph
 
@@ -95,7 +96,7 @@ def test_the_job_description(dataflow, gcs, spec, tmp_path):
     steps = {
         one.unique_name: one.spec.urn for one in staged_graph(job).components.transforms.values()
     }
-    assert steps["WriteShards/GroupByKey"] == "beam:transform:group_by_key:v1"
+    assert steps["Exchange rows/GroupByKey"] == "beam:transform:group_by_key:v1"
     with zipfile.ZipFile(io.BytesIO(staged_files(job)[WHEEL])) as wheel:
         needs = wheel.read(f"shardmill-{shardmill.__version__}.dist-info/METADATA").decode()
     for name in ("numba", "pydantic", "google-cloud-storage"):
@@ -132,6 +133,22 @@ def test_the_options_pass_the_checks_that_beam_skips_for_a_local_endpoint(datafl
     assert job["name"].startswith("ber-long-") and len(job["name"]) <= 63
     with pytest.raises(SpecError, match="Invalid Project ID"):
         new_pipeline(DataflowRunner(), [*flags, "--project=Not An Id"])
+
+
+def test_the_launch_says_what_to_set_if_a_shard_would_not_fit_a_workers_disk(
+    dataflow, spec, monkeypatch, caplog
+):
+    monkeypatch.setattr(Input, "size", 10**11)
+
+    def warnings(shards, *flags):
+        caplog.clear()
+        dataflow.run(spec | {"output": spec["output"] | {"shards": shards}}, "--detach", *flags)
+        return [message for message in caplog.messages if "to sort" in message]
+
+    (warning,) = warnings(1, "--machine-type=n2-standard-4")
+    assert warning.endswith("set output.shards to 27 or more, or pass --disk_size_gb=410")
+    assert not warnings(27, "--machine-type=n2-standard-4")
+    assert not warnings(1, "--machine-type=n2-standard-4", "--disk_size_gb=410")
 
 
 def test_only_the_same_work_shares_a_job(dataflow, gcs, spec):

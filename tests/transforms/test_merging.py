@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from shardmill.io.dataset.fitted import Fitted
+from shardmill.transforms.analyzers.summaries import BUCKETS, by_bucket
 from shardmill.transforms.expressions import registry
-from shardmill.transforms.expressions.analyzer import Accumulator, by_bucket
+from shardmill.transforms.expressions.analyzer import Accumulator
 from shardmill.transforms.expressions.table import Table
 from tests.transforms.fitting import fit, rows_of
 
@@ -64,7 +65,7 @@ def fit_in_parts(whole, rows, batch_of_row, shuffle):
                 worker = Accumulator(analyzer)
                 for summary in share:
                     worker.add(summary[position])
-                for bucket, part in by_bucket(worker.total()):
+                for bucket, part in by_bucket(worker.total(), BUCKETS):
                     merged = buckets.setdefault(bucket, Accumulator(analyzer))
                     merged.add(pickle.loads(pickle.dumps(part)))
             parts = [analyzer.conclude(bucket.total()) for bucket in buckets.values()]

@@ -1,4 +1,4 @@
-"""Analyzers as a Beam transform. This is the one module of `transforms` that imports Beam."""
+"""The one `CombineFn` that merges the summaries of every analyzer."""
 
 from collections.abc import Iterable
 

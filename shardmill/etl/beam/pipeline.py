@@ -1,89 +1,157 @@
-"""The job as a Beam graph.
+"""A spec's job as a Beam graph, which is the same on every runner.
 
-It is one chain. Each phase starts from tasks, which are a few (file, range) descriptors, and reads
-bulk data and statistics where they are needed. So memory stays flat on the local runner, and there
-are no tagged outputs, which Dask gets wrong, or side inputs, which it computes again for each
-task. The stages depend on the number of phases, never on the number of columns.
+Only tasks, summaries and counts are elements, until the exchange routes the packed rows. The graph
+depends on the number of phases, and never on the columns, the files or the size of a table.
 """
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
-from shardmill.core import locations
-from shardmill.etl import passes
 from shardmill.etl.beam.by_file import ByFile
 from shardmill.etl.beam.combine import MergeSummaries
-from shardmill.etl.beam.stages import Gather, RunPass, Spread
-from shardmill.etl.job import Job
-from shardmill.etl.sink import WriteShards
-from shardmill.etl.steps import fitting as steps
-from shardmill.etl.steps.writing import Visit
-from shardmill.io.formats.format import Input
+from shardmill.etl.beam.dofns import (
+    CutInputs,
+    FilterSplitAndDigest,
+    FilterSplitAndSummarise,
+    FilterSplitApplyAndPack,
+    ReadTrainRows,
+    WriteShards,
+)
+from shardmill.etl.beam.stages import ExchangeRows, Gather, Receive, Spread
+from shardmill.etl.beam.workers import Workers
+from shardmill.etl.job import Job, StagedJob
+from shardmill.etl.steps import applying, committing, cutting, deduplicating, fitting
+from shardmill.io.dataset.commit import Destination
 
 
-def build(start: beam.PCollection, job: Job, inputs: list[Input], fingerprint: str) -> None:
-    """Add the job to a pipeline. `start` holds one element, of any value."""
-    ready = (
-        start
-        | RunPass(job.run, passes.cutting(job, inputs))
-        | "Tasks" >> Gather(partial(steps.save_tasks, job))
-    )
-    for phase in range(len(job.plan.phases)):
-        ready = ready | f"Fit {phase + 1}" >> _Fit(job, phase)
-    if job.plan.preprocessor and not job.plan.earlier_fit:
-        ready = ready | "Analyze" >> _FitPreprocessor(job)
-
-    def scan(label: str, after: beam.PCollection | None, visit: Visit) -> beam.PCollection:
-        work = passes.applying(job, label, visit)
-        return (ready if after is None else after) | RunPass(job.run, work)
-
-    listed = [file for one in inputs for file in one.files]
+def build(start: beam.PCollection, job: StagedJob, workers: Workers) -> None:
+    """Add a job to a pipeline. `start` holds one element, and so does each stage's result."""
+    plan = job.load().plan
+    ready = start | MakeTasks(job, workers)
+    for phase in range(len(plan.phases)):
+        if plan.spec.deduplicate and phase == 0:
+            ready |= Deduplicate(job, workers)
+        else:
+            ready |= Fit(job, workers, phase)
+    if plan.preprocessor and not plan.earlier_fit:
+        ready |= FitPreprocessor(job, workers)
     _ = (
         ready
-        | WriteShards(job.sink, scan, partial(steps.check, job))
-        | "Commit" >> beam.Map(partial(steps.commit, job, listed, fingerprint))
+        | Tasks(job, workers, "apply")
+        | beam.ParDo(FilterSplitApplyAndPack(job, workers))
+        | ExchangeRows(job.exchange, "rows", job.bind(applying.writer_ranges))
+        | beam.ParDo(WriteShards(job.exchange, workers))
+        | Commit(job, workers)
     )
 
 
-class _Fit(beam.PTransform):
-    def __init__(self, job: Job, phase: int) -> None:
-        super().__init__()
-        self._job, self._phase = job, phase
+class _Stage(beam.PTransform):
+    def __init__(self, job: StagedJob, workers: Workers, label: str | None = None) -> None:
+        super().__init__(label)
+        self._job, self._workers = job, workers
+
+
+class MakeTasks(_Stage):
+    def expand(self, start: beam.PCollection) -> beam.PCollection:
+        job, workers = self._job, self._workers
+        return (
+            start
+            | "Inputs" >> beam.Map(job.bind(_cut_tasks, workers))
+            | Spread()
+            | beam.ParDo(CutInputs(job, workers))
+            | "Save" >> Gather(job.bind(cutting.save_tasks))
+        )
+
+
+class Tasks(_Stage):
+    """Starts a pass, once the stage before it has ended."""
+
+    def __init__(self, job: StagedJob, workers: Workers, stage: str) -> None:
+        super().__init__(job, workers)
+        self._stage = stage
 
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        job, phase, coder = self._job, self._phase, ByFile(self._job.sink.scratch)
+        tasks = self._job.bind(_read_tasks, self._workers, self._stage)
+        return ready | "List" >> beam.Map(tasks) | Spread()
+
+
+class Fit(_Stage):
+    def __init__(self, job: StagedJob, workers: Workers, phase: int) -> None:
+        super().__init__(job, workers, f"Fit {phase + 1}")
+        self._phase = phase
+
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        job, workers, phase = self._job, self._workers, self._phase
+        coder = ByFile(job.exchange.scratch)
         return (
             ready
-            | RunPass(job.run, passes.fitting(job, phase))
-            | "CombinePerKey" >> beam.CombinePerKey(MergeSummaries(coder))
+            | Tasks(job, workers, f"fit {phase + 1}")
+            | beam.ParDo(FilterSplitAndSummarise(job, phase, workers))
+            | beam.CombinePerKey(MergeSummaries(coder))
             | "Encode" >> beam.Map(coder.encode)
-            | "Save"
-            >> Gather(lambda parts: steps.save_statistics(job, phase, map(coder.decode, parts)))
+            | "Save" >> Gather(job.bind(_save_statistics, phase, coder))
         )
 
 
-class _FitPreprocessor(beam.PTransform):
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
+class Deduplicate(_Stage):
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        job = self._job
-        assert job.plan.preprocessor
+        job, workers, exchange = self._job, self._workers, self._job.exchange
+        return (
+            ready
+            | Tasks(job, workers, "fit 1")
+            | beam.ParDo(FilterSplitAndDigest(job, workers))
+            | ExchangeRows(exchange, "digests", job.bind(deduplicating.digest_ranges))
+            | "Find" >> beam.ParDo(Receive(job.bind(deduplicating.send_repeats), exchange, workers))
+            | ExchangeRows(exchange, "repeats", job.bind(deduplicating.task_ranges))
+            | "Save" >> beam.ParDo(Receive(job.bind(deduplicating.save_repeats), exchange, workers))
+            | Gather(job.bind(deduplicating.finish))
+        )
+
+
+class FitPreprocessor(_Stage):
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        job, workers, loaded = self._job, self._workers, self._job.load()
+        assert loaded.plan.preprocessor
         train = (
             ready
-            | Spread(partial(passes.begin, job, "analyze", len(job.plan.phases)))
-            | "Read train" >> beam.FlatMap(partial(steps.train_batches, job))
+            | "List" >> beam.Map(job.bind(_read_tasks, workers, "analyze"))
+            | "Singly" >> beam.Map(lambda shares: [task for share in shares for task in share])
+            | Spread()
+            | beam.ParDo(ReadTrainRows(job, workers))
         )
-        scratch = locations.join(job.sink.scratch or job.sink.destination.staging, "_tft")
-        saved = job.plan.preprocessor.fit(train, job.fitted_folder, scratch) | beam.Map(
-            lambda _: None
+        saved = loaded.plan.preprocessor.fit(
+            train, loaded.fitted_folder, loaded.scratch.path("tft")
         )
-        return (saved, ready) | beam.Flatten() | Gather(_nothing)
+        done = saved | "Saved" >> beam.Map(lambda _: None)
+        return (done, ready) | beam.Flatten() | Gather(lambda _: None)
 
 
-def _nothing(_: Iterable[Any]) -> None:
-    return None
+class Commit(_Stage):
+    def expand(self, written: beam.PCollection) -> beam.PCollection:
+        job, workers = self._job, self._workers
+
+        def commit(shards: Iterable[Any]) -> None:
+            destination = Destination(job.dataset, job.run)
+            if destination.is_committed():  # A runner may repeat this, and staging is then gone.
+                destination.discard()
+            else:
+                workers.begin("commit")
+                committing.commit_job(job.load(), shards)
+
+        return written | Gather(commit)
+
+
+def _cut_tasks(job: Job, workers: Workers, _: Any) -> list[Any]:
+    return workers.share(cutting.cut_tasks(job))
+
+
+def _read_tasks(job: Job, workers: Workers, stage: str, _: Any) -> list[Any]:
+    tasks = cutting.read_tasks(job)
+    workers.begin(stage, sum(task.size for task in tasks))
+    return workers.share(tasks)
+
+
+def _save_statistics(job: Job, phase: int, coder: ByFile, buckets: Iterable[bytes]) -> None:
+    fitting.save_statistics(job, phase, map(coder.decode, buckets))

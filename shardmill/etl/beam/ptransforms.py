@@ -5,46 +5,45 @@ Two extra columns travel with the rows: `shardmill:row`, an id that seeds the sh
 """
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
+from apache_beam.pvalue import AsIter, AsSingleton
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError, SpecError
-from shardmill.core.kernels.xxh64 import scramble
-from shardmill.core.rows import TRAIN, Rows
-from shardmill.core.schema import ROW_ID, SPLIT, ColumnType, Schema
+from shardmill.core.schema import ROW_ID, SPLIT, ColumnType
+from shardmill.etl.beam.batch_dofns import Apply, Filter, NoteInputs, Pack, Read, Split, Summarise
 from shardmill.etl.beam.combine import MergeSummaries
-from shardmill.etl.beam.stages import Spread
+from shardmill.etl.beam.dofns import WriteShards
+from shardmill.etl.beam.stages import ExchangeRows, Gather, Spread
+from shardmill.etl.beam.workers import Workers
+from shardmill.etl.counts import RowCounts
 from shardmill.etl.lookup_files import read_lines
-from shardmill.etl.sink import Visit, WriteShards
-from shardmill.etl.steps.committing import describe
-from shardmill.etl.steps.writing import Sink
-from shardmill.io.dataset.census import Tally
+from shardmill.etl.steps.committing import commit
+from shardmill.etl.steps.writing import Totals, settle_writers, settled_totals
 from shardmill.io.dataset.commit.destination import Destination, new_run
+from shardmill.io.dataset.commit.store import stored_manifest
 from shardmill.io.dataset.fitted import Fitted
-from shardmill.io.dataset.manifest import Shard
-from shardmill.io.formats.format import Piece
-from shardmill.io.sources.source import Source, row_ids
+from shardmill.io.exchange.exchange import Exchange
+from shardmill.io.exchange.shuffle import ShuffleExchange
+from shardmill.io.sources.listing import list_inputs
+from shardmill.io.sources.source import Source
+from shardmill.io.storage.scratch import Scratch
 from shardmill.spec.output import OutputSpec
 from shardmill.spec.rows import RowsSpec
 from shardmill.spec.section import check_split_name
 from shardmill.spec.source import SourceSpec
 from shardmill.spec.whole import validate
-from shardmill.transforms.analyzers.summaries import finish, keyed_summaries
+from shardmill.transforms.analyzers.summaries import finish
 from shardmill.transforms.compiler import check_labels, compile_program
-from shardmill.transforms.expressions.canonical import hash_rows
-from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.program import Program
 
 _PIECE_BYTES = 64 << 20
-_BATCH_BYTES = 4 << 20
+_PACK_BYTES = 32 << 20
 _DERIVED = b"shardmill:derived"
 
 
@@ -53,9 +52,8 @@ class ReadSource(beam.PTransform):
 
     def __init__(self, **source: Any) -> None:
         super().__init__()
-        self._source, self._inputs = Source.open(
-            validate(SourceSpec, source).relative_to(os.getcwd())
-        )
+        self._spec = validate(SourceSpec, source).relative_to(os.getcwd())
+        self._source, _ = Source.open(self._spec)
 
     @property
     def schema(self) -> pa.Schema:
@@ -67,15 +65,16 @@ class ReadSource(beam.PTransform):
         )
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        source = self._source
-
-        def read(piece: Piece) -> Iterator[pa.RecordBatch]:
-            for chunk in source.read(piece, source.schema, strict=True):
-                ids, split = row_ids(piece.input, chunk), (piece.input.split or TRAIN,)
-                yield Rows(chunk.columns, ids, np.zeros(len(ids), np.int64), split).to_arrow()
-
-        pieces = partial(source.cut, piece_bytes=_PIECE_BYTES)
-        return pipeline | beam.Create(self._inputs) | Spread(pieces) | beam.FlatMap(read)
+        spec, source = self._spec, self._source
+        return (
+            pipeline
+            | beam.Create([None])
+            | "List" >> beam.Map(lambda _: list_inputs(spec)[1])  # The graph holds no file names.
+            | Spread()
+            | "Cut" >> beam.FlatMap(lambda one: source.cut(one, _PIECE_BYTES))
+            | beam.Reshuffle()
+            | beam.ParDo(Read(source))
+        )
 
 
 class SplitRows(beam.PTransform):
@@ -89,16 +88,12 @@ class SplitRows(beam.PTransform):
             raise SpecError("a filter on a statistic needs a fit, so give it to FitAndApply")
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        program = self._program
-
-        def split(batch: pa.RecordBatch) -> pa.RecordBatch:
-            rows = _rows(batch, program.inputs)
-            return program.split(program.filter(rows, program.filters, {}, Counter())).to_arrow()
-
-        return batches | beam.Map(split)
+        return batches | beam.ParDo(Filter(self._program)) | beam.ParDo(Split(self._program))
 
 
 class Transformed(NamedTuple):
+    """What `FitAndApply` gives."""
+
     rows: beam.PCollection
     fitted: beam.PCollection  # One element, for `WriteDataset`.
 
@@ -117,36 +112,29 @@ class FitAndApply(beam.PTransform):
         super().__init__()
         spec = validate(RowsSpec, {"features": features, "labels": labels, "filter": filter})
         self._program = _compile(spec, schema)
-        check_labels(spec.labels, self._program.features)
+        check_labels(self._program.labels, self._program.features)
         self._expressions = spec.model_dump(include={"features", "artifacts", "labels"})
 
     def expand(self, batches: beam.PCollection) -> Any:  # Beam warns about a tuple's annotation.
-        program, expressions = self._program, self._expressions
+        program = self._program
+        kept = batches | beam.ParDo(Filter(program)) if program.filters else batches
+        # Every analyzer gets a table, even if no row reaches it.
         no_rows = batches.pipeline | "No rows" >> beam.Create([program.no_rows().to_arrow()])
-        fitted_on = (batches, no_rows) | beam.Flatten()
+        fitted_on = (kept, no_rows) | beam.Flatten()
         tables = no_rows | "No statistics" >> beam.Map(lambda _: {})
         for number, positions in enumerate(program.phases(), 1):
-            known = beam.pvalue.AsSingleton(tables)
             buckets = (
                 fitted_on
-                | f"Summarise {number}" >> beam.FlatMap(_summarise, program, positions, known)
-                | f"Combine {number}" >> beam.CombinePerKey(MergeSummaries())
+                | f"Summarise {number}"
+                >> beam.ParDo(Summarise(program), positions, AsSingleton(tables))
+                | f"CombinePerKey {number}" >> beam.CombinePerKey(MergeSummaries())
             )
-            tables |= f"Finish {number}" >> beam.Map(
-                _finish, program, positions, beam.pvalue.AsIter(buckets)
-            )
-        optional = (
-            fitted_on
-            | "Missing"
-            >> beam.Map(lambda batch: {n for n in program.inputs if batch[n].null_count})
-            | beam.CombineGlobally(lambda names: set().union(*names))
-        )
+            tables |= f"Finish {number}" >> beam.Map(_finish, program, positions, AsIter(buckets))
+        counts = fitted_on | beam.ParDo(NoteInputs(program)) | beam.CombineGlobally(_add_counts)
         fitted = tables | "State" >> beam.Map(
-            lambda known, names: Fitted(program, known, expressions, frozenset(names)),
-            beam.pvalue.AsSingleton(optional),
+            _state, program, self._expressions, AsSingleton(counts)
         )
-        rows = batches | "Apply" >> beam.Map(_apply, program, beam.pvalue.AsSingleton(tables))
-        return Transformed(rows, fitted)
+        return Transformed(kept | beam.ParDo(Apply(program), AsSingleton(tables)), fitted)
 
 
 class WriteDataset(beam.PTransform):
@@ -162,31 +150,28 @@ class WriteDataset(beam.PTransform):
     ) -> None:
         super().__init__()
         path = locations.resolve(os.fspath(path), os.getcwd())
-        destination = Destination(path, new_run(), overwrite)
-        destination.check()
-        self._sink = Sink(
-            validate(OutputSpec, {"path": path, **output}), destination, None, levels=2
-        )
-        self._fitted = fitted
+        self._output, self._fitted = validate(OutputSpec, {"path": path, **output}), fitted
+        self._destination = Destination(path, new_run(), overwrite)
+        self._destination.admits(stored_manifest(path), "", [])
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        sink = self._sink
+        output, destination = self._output, self._destination
+        exchange = ShuffleExchange(Scratch(destination.scratch))
+        # With no rows at all, the totals must still come to be, and be refused.
+        no_rows = batches.pipeline | "No rows" >> beam.Create([[]])
+        begun = no_rows | "Begin" >> beam.Map(lambda _: destination.begin())
         groups = batches | beam.BatchElements(
-            _BATCH_BYTES, _BATCH_BYTES, element_size_fn=lambda batch: max(batch.nbytes, 1)
+            _PACK_BYTES, _PACK_BYTES, element_size_fn=lambda batch: max(batch.nbytes, 1)
         )
-        # With no rows at all, the tally must still come to be, and be refused.
-        groups = (groups, batches.pipeline | "No rows" >> beam.Create([[]])) | beam.Flatten()
-
-        def scan(label: str, after: beam.PCollection | None, visit: Visit) -> beam.PCollection:
-            def pack_group(group: list[pa.RecordBatch], context: Any) -> Any:
-                return visit(lambda tally: tally.pack(map(_rows, group), sink.output.seed), context)
-
-            context = None if after is None else beam.pvalue.AsSingleton(after)
-            return groups | label >> beam.FlatMap(pack_group, context)
-
-        fitted = None if self._fitted is None else beam.pvalue.AsSingleton(self._fitted)
+        fitted = None if self._fitted is None else AsSingleton(self._fitted)
         return (
-            groups | WriteShards(sink, scan, _check) | "Commit" >> beam.Map(_commit, sink, fitted)
+            (groups, no_rows)
+            | beam.Flatten()
+            | beam.ParDo(Pack(output, exchange), AsSingleton(begun))
+            | ExchangeRows(exchange, "rows", partial(_writer_ranges, output, destination, exchange))
+            | beam.ParDo(WriteShards(exchange, Workers()))
+            | Gather(list)
+            | "Commit" >> beam.Map(_commit, output, destination, exchange, fitted)
         )
 
 
@@ -199,57 +184,36 @@ def _compile(spec: RowsSpec, schema: pa.Schema) -> Program:
     )
 
 
-def _rows(batch: pa.RecordBatch, schema: Schema | None = None) -> Rows:
-    rows = Rows.from_arrow(batch)
-    for name, kind in (schema or {}).items():
-        if (found := rows.columns[name].type if name in rows.columns else "absent") != kind:
-            raise DataError(f"column {name!r} is {kind} in the schema, but {found} in a batch")
-    if ROW_ID in batch.schema.names:
-        return rows
-    return replace(rows, ids=hash_rows(list(rows.columns.values()), 0) ^ scramble(rows.ids, 0))
-
-
-def _summarise(
-    batch: pa.RecordBatch, program: Program, positions: list[int], tables: Tables
-) -> Any:
-    rows = program.filter(_rows(batch, program.inputs), program.filters, {}, Counter())
-    summaries = program.summarise(rows, positions, tables)
-    return keyed_summaries(program.analyzers_at(positions), [summaries])
-
-
-def _finish(tables: Tables, program: Program, positions: list[int], buckets: Any) -> Tables:
+def _finish(tables: Any, program: Program, positions: list[int], buckets: Any) -> Any:
     return {**tables, **finish(program.analyzers_at(positions), buckets)}
 
 
-def _apply(batch: pa.RecordBatch, program: Program, tables: Tables) -> pa.RecordBatch:
-    rules = [*program.filters, *program.fitted_filters]
-    rows = program.filter(_rows(batch, program.inputs), rules, tables, Counter())
-    return program.apply(rows, tables)[0].to_arrow()
+def _add_counts(counts: Iterable[Any]) -> Any:
+    return sum(counts, RowCounts())
 
 
-def _check(tally: Tally) -> Tally:
-    tally.read = sum(split.rows for split in tally.splits.values())
-    tally.splits = dict(sorted(tally.splits.items()))
-    if not tally.read:
+def _state(tables: Any, program: Program, expressions: dict[str, Any], counts: Any) -> Any:
+    inputs = frozenset(counts.missing_inputs), frozenset(counts.nan_inputs)
+    return Fitted(program, tables, expressions, *(one & program.inputs.keys() for one in inputs))
+
+
+def _writer_ranges(
+    output: OutputSpec, destination: Destination, exchange: Exchange, totals: Totals
+) -> Any:
+    census = totals.census
+    if not census.rows:
         raise DataError("there are no rows to write")
-    for name in tally.splits:
-        try:
-            check_split_name(name)
-        except ValueError as error:
-            raise DataError(str(error)) from None
-    return tally
+    try:
+        census.splits = {check_split_name(name): one for name, one in sorted(census.splits.items())}
+    except ValueError as error:
+        raise DataError(str(error)) from None
+    return settle_writers(totals, output, destination, exchange)
 
 
-def _commit(written: tuple[Tally, list[Shard]], sink: Sink, fitted: Fitted | None) -> str:
-    destination = sink.destination
-    if fitted:
-        fitted.save(locations.join(destination.staging, destination.fitted))
-    manifest = describe(
-        sink,
-        *written,
-        spec={"output": sink.output.model_dump(mode="json", exclude_defaults=True)},
-        labels=fitted.program.labels if fitted else (),
-        fitted=destination.fitted if fitted else None,
-    )
-    destination.commit(manifest)
+def _commit(
+    shards: Any, output: OutputSpec, destination: Destination, exchange: Exchange, fitted: Any
+) -> str:
+    if not destination.is_committed():  # A runner may repeat this, and staging is then gone.
+        spec = {"output": output.model_dump(mode="json", exclude_defaults=True)}
+        commit(destination, output, settled_totals(exchange), shards, fitted, spec=spec)
     return destination.dataset

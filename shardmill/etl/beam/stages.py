@@ -1,71 +1,130 @@
-"""The ways in which small elements cross a stage boundary. All work on every runner."""
+"""The ways in which elements cross from one stage to the next.
 
-from collections.abc import Callable, Iterable
-from functools import partial
+They make one chain, with no tagged outputs, which Beam's Dask runner gets wrong, and no side
+inputs, which it computes again for each task.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from operator import add
 from typing import Any
 
 import apache_beam as beam
 
-from shardmill.etl.passes import Pass
-from shardmill.etl.progress import monitor_of
+from shardmill.etl.beam.workers import Workers
+from shardmill.etl.steps.sending import Sent
+from shardmill.io.exchange.exchange import Exchange, KeyRange
+
+_SENDERS_AT_ONCE = 64
 
 
 class Spread(beam.PTransform):
-    """Hand the items of `expand(element)` to different workers, in a repeatable way."""
+    """Hands elements to different workers, in a repeatable way. It takes lists of them."""
 
-    def __init__(self, expand: Callable[[Any], Iterable[Any]]) -> None:
-        super().__init__()
-        self._expand = expand
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        expand = self._expand
+    def expand(self, lists: beam.PCollection) -> beam.PCollection:
         return (
-            elements
-            | "Number" >> beam.FlatMap(lambda element: enumerate(expand(element)))
+            lists
+            | "Number" >> beam.FlatMap(_numbered)
             | beam.GroupByKey()
-            | "Items" >> beam.FlatMap(lambda pair: pair[1])
+            | "Elements" >> beam.FlatMapTuple(_values)
         )
-
-
-class RunPass(beam.PTransform):
-    """Spread a pass's items and run its step on each, in the run's pool if it has one."""
-
-    def __init__(self, run: str, work: Pass) -> None:
-        super().__init__(work.name)
-        self._run, self._work = run, work
-
-    def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        run, work = self._run, self._work
-        name, step = work.name, work.step  # Without the items, of which there may be many.
-
-        def submit(element: Any) -> Iterable[tuple[int, Any]]:
-            items = work.items(element)
-            if pool := monitor_of(run).pool:
-                work.submit(pool, items)
-            return enumerate(items)
-
-        def take(number: int, item: Any) -> Iterable[Any]:
-            monitor = monitor_of(run)
-            if monitor.pool:
-                return monitor.pool.take((name, number), partial(step, item))
-            with monitor.working():
-                return step(item)
-
-        return ready | Spread(submit) | beam.FlatMapTuple(take)
 
 
 class Gather(beam.PTransform):
-    """Call `reduce` once with all elements, of which there is at least one."""
+    """Waits for all elements, of which there is at least one, and gives `finish(elements)`."""
 
-    def __init__(self, reduce: Callable[[Iterable[Any]], Any]) -> None:
+    def __init__(self, finish: Callable[[Iterable[Any]], Any]) -> None:
         super().__init__()
-        self._reduce = reduce
+        self._finish = finish
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        reduce = self._reduce
         return (
             elements
-            | "One key" >> beam.Map(lambda element: (0, element))
+            | "One key" >> beam.WithKeys(0)
             | beam.GroupByKey()
-            | "Reduce" >> beam.Map(lambda pair: reduce(pair[1]))
+            | "Finish" >> beam.ParDo(_Finish(self._finish))
         )
+
+
+class ExchangeRows(beam.PTransform):
+    """Takes each sender's number and what it `Sent`, and gives the elements of a `Receive`.
+
+    `plan` makes the ranges from the sum of all senders' facts.
+    """
+
+    def __init__(
+        self, exchange: Exchange, name: str, plan: Callable[[Any], list[KeyRange[Any]]]
+    ) -> None:
+        super().__init__(f"Exchange {name}")
+        self._exchange, self._dispatch = exchange, _Dispatch(exchange, name, plan)
+
+    def expand(self, sent: beam.PCollection) -> beam.PCollection:
+        return (
+            sent
+            # In groups, so that no element lists all spills and no one worker adds up all facts.
+            | "Group" >> beam.MapTuple(_by_group)
+            | "Add up" >> beam.CombinePerKey(_AddUp())
+            | "Plan" >> Gather(self._dispatch)
+            | Spread()
+            | "Route" >> beam.FlatMap(self._exchange.route)
+            | beam.GroupByKey()
+        )
+
+
+class Receive(beam.DoFn):
+    """Runs a step on each range that an exchange delivers."""
+
+    def __init__(self, step: Callable[..., Any], exchange: Exchange, workers: Workers) -> None:
+        self._step, self._exchange, self._workers = step, exchange, workers
+
+    def process(self, group: Any) -> Iterator[Any]:
+        yield from self._workers.map(self._step, self._exchange.collect(*group))
+
+
+class _Finish(beam.DoFn):
+    def __init__(self, finish: Callable[[Iterable[Any]], Any]) -> None:
+        self._finish = finish
+
+    def process(self, group: Any) -> Iterator[Any]:
+        yield self._finish(group[1])
+
+
+class _AddUp(beam.CombineFn):
+    def create_accumulator(self) -> Any:
+        return None
+
+    def add_input(self, total: Any, sent: Any) -> Any:
+        return sent if total is None else total + sent
+
+    def merge_accumulators(self, totals: Any) -> Any:
+        return reduce(self.add_input, filter(None, totals), None)
+
+    def extract_output(self, total: Any) -> Any:
+        return total
+
+
+class _Dispatch:
+    """Plans an exchange once. If a runner repeats the senders, their first spills still count."""
+
+    def __init__(
+        self, exchange: Exchange, name: str, plan: Callable[[Any], list[KeyRange[Any]]]
+    ) -> None:
+        self._exchange, self._name, self._plan = exchange, f"sent-{name}", plan
+
+    def __call__(self, groups: Iterable[tuple[int, Sent]]) -> list[Any]:
+        scratch = self._exchange.scratch
+        scratch.save(self._name, reduce(add, (sent for _, sent in groups)))
+        sent = scratch.load(self._name)
+        return self._exchange.dispatch(sent.spills, self._plan(sent.facts))
+
+
+def _numbered(elements: Any) -> Any:
+    return enumerate(elements)
+
+
+def _values(_: Any, values: Any) -> Any:
+    return values
+
+
+def _by_group(sender: Any, sent: Any) -> Any:
+    return sender // _SENDERS_AT_ONCE, sent

@@ -1,12 +1,16 @@
-"""The manifest of what one run wrote."""
+"""The end of a run: its fitted state, its manifest, and the commit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import shardmill
+from shardmill.core import locations
 from shardmill.core.errors import ShardmillError
-from shardmill.etl.steps.writing import Sink
-from shardmill.io.dataset.census import Tally
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.job import Job
+from shardmill.etl.steps.writing import Totals, settled_totals
+from shardmill.io.dataset.commit import Destination
+from shardmill.io.dataset.fitted import STATE, Fitted
 from shardmill.io.dataset.manifest import (
     BASE_PARTITION,
     Accounting,
@@ -16,52 +20,100 @@ from shardmill.io.dataset.manifest import (
     SplitFiles,
 )
 from shardmill.io.dataset.shards import layout_of
+from shardmill.io.storage import files
 from shardmill.io.storage.files import File
+from shardmill.spec.output import OutputSpec
 
 
-def describe(
-    sink: Sink,
-    tally: Tally,
-    shards: list[Shard],
+def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
+    plan, totals = job.plan, settled_totals(job.exchange)
+    if plan.earlier_fit and plan.preprocessor:
+        _copy_preprocessor(plan.earlier_fit, job.fitted_folder)
+    commit(
+        job.destination,
+        plan.spec.output,
+        totals,
+        written,
+        _fit_of(job, totals.counts),
+        spec=plan.spec.model_dump(mode="json", exclude_defaults=True),
+        inputs=[file for one in job.inputs() for file in one.files],
+        fingerprint=job.fingerprint,
+    )
+
+
+def commit(
+    destination: Destination,
+    output: OutputSpec,
+    totals: Totals,
+    written: Iterable[list[Shard]],
+    fitted: Fitted | None,
     *,
     spec: dict[str, Any],
     inputs: Sequence[File] = (),
     fingerprint: str = "",
-    labels: Sequence[str] = (),
-    fitted: str | None = None,
-) -> Manifest:
-    splits = {
-        name: SplitFiles(
-            shards=[shard for shard in shards if shard.path.startswith(f"{name}/")],
-            layout=layout_of(tally, name),
-            missing=dict(sorted(split.missing.items())),
-            nan=dict(sorted(split.nan.items())),
-            unseen=dict(sorted(split.unseen.items())),
-        )
-        for name, split in tally.splits.items()
-    }
-    rows = Accounting(
-        read=tally.read,
-        filtered=tally.filtered,
-        rejected=dict(sorted(tally.rejected.items())),
-        written={name: split.records for name, split in splits.items()},
-    )
-    if rows.read != sum(rows.written.values()) + tally.filtered.total() + tally.rejected.total():
-        raise ShardmillError(f"the rows do not add up, so nothing was committed: {rows}")
+) -> None:
+    """Save the fit beside the staged shards, and make them the dataset."""
+    shards = sorted((shard for some in written for shard in some), key=lambda shard: shard.path)
+    splits = {name: _split_files(totals, name, shards) for name in totals.census.splits}
     partition = Partition(
-        run=sink.destination.run,
+        run=destination.run,
         fingerprint=fingerprint,
         inputs=list(inputs),
-        rows=rows,
+        rows=_accounting(totals.counts, splits),
         splits=splits,
-        quarantine=sorted(tally.quarantine),
+        quarantine=sorted(totals.counts.quarantine),
     )
-    return Manifest(
+    if fitted:
+        fitted.save(locations.join(destination.staging, destination.fitted))
+    manifest = Manifest(
         written_by=f"shardmill {shardmill.__version__}",
         spec=spec,
-        features=tally.features,
-        labels=list(labels),
-        compression="gzip" if sink.output.compression == "gzip" else None,
-        fitted=fitted,
+        features=totals.census.features,
+        labels=list(fitted.program.labels if fitted else ()),
+        compression="gzip" if output.compression == "gzip" else None,
+        fitted=destination.fitted if fitted else None,
         partitions={BASE_PARTITION: partition},
     )
+    destination.commit(manifest)
+
+
+def _split_files(totals: Totals, name: str, shards: list[Shard]) -> SplitFiles:
+    split, unseen = totals.census.splits[name], sorted(totals.counts.unseen.items())
+    return SplitFiles(
+        shards=[shard for shard in shards if shard.path.startswith(f"{name}/")],
+        layout=layout_of(totals.census, name),
+        missing=dict(sorted(split.missing.items())),
+        nan=dict(sorted(split.nan.items())),
+        unseen={expression: rows for (own, expression), rows in unseen if own == name},
+    )
+
+
+def _accounting(counts: RowCounts, splits: dict[str, SplitFiles]) -> Accounting:
+    rows = Accounting(
+        read=counts.read,
+        filtered=counts.filtered,
+        rejected=dict(sorted(counts.rejected.items())),
+        written={name: split.records for name, split in splits.items()},
+    )
+    if rows.read != sum(rows.written.values()) + counts.filtered.total() + counts.rejected.total():
+        raise ShardmillError(f"the rows do not add up, so nothing was committed: {rows}")
+    return rows
+
+
+def _fit_of(job: Job, counts: RowCounts) -> Fitted:
+    plan, earlier = job.plan, job.statistics.earlier
+    graph = plan.program.graph
+    tables = {at: one for at, one in job.statistics.all().items() if graph[at].analyzer.is_stored}
+    optional = frozenset(counts.missing_inputs)
+    nan_inputs: frozenset[str] | None = frozenset(counts.nan_inputs)
+    if earlier:
+        optional |= earlier.optional
+        known = earlier.nan_inputs  # An older fit did not record them.
+        nan_inputs = None if known is None else known | counts.nan_inputs
+    return Fitted(plan.program, tables, plan.expressions, optional, nan_inputs)
+
+
+def _copy_preprocessor(source: str, target: str) -> None:
+    for file in files.glob(locations.resolve_glob("**", source)):
+        if (relative := file.path.removeprefix(source).lstrip("/")) != STATE:
+            files.write_bytes(locations.join(target, relative), files.read_bytes(file.path))

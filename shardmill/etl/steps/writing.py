@@ -1,49 +1,56 @@
-"""What workers do to shuffle and write. Nothing here knows of Beam's graph."""
+"""From batches of features to shards, for a spec's job and for `WriteDataset` alike."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-from shardmill.etl.progress import Monitor, monitor_of
-from shardmill.io.dataset.census import Tally
+from shardmill.core.rows import Rows
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.progress import Advance
+from shardmill.etl.steps.sending import Sent
+from shardmill.io.dataset.census import Census
 from shardmill.io.dataset.commit import Destination
 from shardmill.io.dataset.manifest import Shard
-from shardmill.io.dataset.shards import ShardTask, write_shards
-from shardmill.io.exchange.blocks import Block, sort_buffers
-from shardmill.io.exchange.local import SpillWriter, spill
+from shardmill.io.dataset.shards import WriterPlan, plan_writers, write_shards
+from shardmill.io.exchange.exchange import Delivery, Exchange, KeyRange
 from shardmill.spec.output import OutputSpec
-
-Blocks = Iterator[tuple[str, Block]]
-Visit = Callable[[Callable[[Tally], Blocks], Any], Iterable[Any]]
 
 
 @dataclass(frozen=True)
-class Sink:
-    output: OutputSpec
-    destination: Destination
-    scratch: str | None  # A folder on a disk that all workers share. None for Beam's shuffle.
-    levels: int = 1  # Of Beam's shuffle.
+class Totals:
+    """The facts that travel with packed rows."""
 
-    @property
-    def monitor(self) -> Monitor:
-        return monitor_of(self.destination.run)
+    counts: RowCounts
+    census: Census
 
-
-def count_and_spill(sink: Sink, pack: Callable[[Tally], Blocks], _: Any) -> list[Tally]:
-    tally = Tally()
-    for split, block in sort_buffers(pack(tally)) if sink.scratch else pack(tally):
-        if sink.scratch:
-            tally.split(split).runs += spill(block, sink.scratch)
-    return [tally]
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.counts + other.counts, self.census + other.census)
 
 
-def write(sink: Sink, task: ShardTask, blocks: Iterable[Block]) -> Iterator[Shard]:
-    for shard in write_shards(task, blocks, sink.destination.staging):
-        sink.monitor.advance(shard.records, shard.records)
-        yield shard
+def pack_rows(
+    batches: Iterable[Rows], counts: RowCounts, output: OutputSpec, exchange: Exchange
+) -> Sent:
+    """Turn rows into the bytes that will be written, and send them into the exchange."""
+    census = Census()
+    spills = exchange.send(census.pack(batches, output.seed))
+    return Sent(spills, Totals(counts, census))
 
 
-def write_spilled(sink: Sink, item: SpillWriter | Tally) -> Iterable[Shard | Tally]:
-    """The tally only passes through, on its way to the commit."""
-    return [item] if isinstance(item, Tally) else item.write(partial(write, sink))
+def settle_writers(
+    totals: Totals, output: OutputSpec, destination: Destination, exchange: Exchange
+) -> list[KeyRange[WriterPlan]]:
+    """Plan the shards of all rows, and keep the totals for the commit."""
+    exchange.scratch.save("totals", totals)
+    return plan_writers(totals.census, output, destination, exchange)
+
+
+def settled_totals(exchange: Exchange) -> Totals:
+    return exchange.scratch.load("totals")
+
+
+def write(delivery: Delivery[WriterPlan], advance: Advance) -> Iterator[list[Shard]]:
+    """One writer's shards, once all are written and its rows have been checked."""
+    shards = []
+    for shard in write_shards(*delivery.open()):
+        advance(shard.records, shard.records)
+        shards.append(shard)
+    yield shards

@@ -1,4 +1,4 @@
-"""What is known of the packed rows. Counts travel as data, so that retries keep them exact."""
+"""What is known of packed rows, taken from the very bytes that go on to be written."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -7,79 +7,81 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from shardmill.core.columns import offsets_of
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import DataError
-from shardmill.core.kernels.compiler import Flags, Ints
-from shardmill.core.kernels.xxh64 import scramble
+from shardmill.core.kernels.compiler import Flags, Ints, Words
+from shardmill.core.kernels.xxh64 import hash_strings, scramble
 from shardmill.core.rows import RowError, Rows
 from shardmill.core.schema import FLOATS
 from shardmill.io.exchange.blocks import Block
-from shardmill.io.exchange.spills import Run
 from shardmill.io.formats.tfrecord.encoder import ExampleEncoder
 from shardmill.io.formats.tfrecord.features import Feature
 from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
 from shardmill.io.formats.tfrecord.packing import feature_of, pack
 
-HISTOGRAM_BITS = 14
+BIN_SHIFT = 50  # A key's bin is its first 14 bits.
+_BINS = 1 << (64 - BIN_SHIFT)
+
+
+def row_hashes(block: Block) -> Words:
+    """A hash of each row and its key. Their sum stands for the rows, in any order."""
+    return hash_strings(block.offsets, block.data) ^ block.keys
 
 
 @dataclass
-class SplitTally:
+class SplitCensus:
     rows: int = 0
-    record_bytes: int = 0  # With varints unpadded.
-    histogram: Ints = field(default_factory=lambda: np.zeros(1 << HISTOGRAM_BITS, np.int64))
-    missing: Counter[str] = field(default_factory=Counter)
+    record_bytes: int = 0  # Encoded, with varints unpadded.
+    spill_bytes: int = 0
+    bin_rows: Ints = field(default_factory=lambda: np.zeros(_BINS, np.int64))
+    bin_hashes: Words = field(default_factory=lambda: np.zeros(_BINS, np.uint64))  # Summed.
+    missing: Counter[str] = field(default_factory=Counter)  # Rows, by feature.
     nan: Counter[str] = field(default_factory=Counter)
-    unseen: Counter[str] = field(default_factory=Counter)
-    runs: list[Run] = field(default_factory=list)
+
+    def __add__(self, other: "SplitCensus") -> "SplitCensus":
+        return SplitCensus(**{name: ours + vars(other)[name] for name, ours in vars(self).items()})
+
+    def count(self, block: Block, record_sizes: Ints) -> None:
+        self.rows += len(block)
+        self.record_bytes += int(record_sizes.sum())
+        self.spill_bytes += block.keys.nbytes + block.offsets[1:].nbytes + block.data.nbytes
+        bins = (block.keys >> BIN_SHIFT).view(np.int64)
+        np.add.at(self.bin_rows, bins, 1)
+        np.add.at(self.bin_hashes, bins, row_hashes(block))
 
 
 @dataclass
-class Tally:
-    read: int = 0
-    filtered: Counter[str] = field(default_factory=Counter)
-    rejected: Counter[str] = field(default_factory=Counter)
-    first_rejected: str = ""
-    quarantine: list[str] = field(default_factory=list)  # Names of files of bad records.
-    optional: set[str] = field(default_factory=set)  # Inputs that a written row lacked.
+class Census:
+    """All that decides the shards' layout and bounds. Two add up to that of all their rows."""
+
     features: dict[str, Feature] = field(default_factory=dict)
     varint_bytes: Counter[str] = field(default_factory=Counter)  # Each feature's longest.
-    splits: dict[str, SplitTally] = field(default_factory=dict)
+    splits: dict[str, SplitCensus] = field(default_factory=dict)
 
-    def split(self, name: str) -> SplitTally:
+    def __add__(self, other: "Census") -> "Census":
+        splits = self.splits | other.splits
+        for name in self.splits.keys() & other.splits.keys():
+            splits[name] = self.splits[name] + other.splits[name]
+        features = _same_features(self.features, other.features)
+        return Census(features, self.varint_bytes | other.varint_bytes, splits)
+
+    @property
+    def rows(self) -> int:
+        return sum(split.rows for split in self.splits.values())
+
+    def split(self, name: str) -> SplitCensus:
         if name not in self.splits:
-            self.splits[name] = SplitTally()
+            self.splits[name] = SplitCensus()
         return self.splits[name]
 
-    def merge(self, other: "Tally") -> "Tally":
-        self.read += other.read
-        self.filtered.update(other.filtered)
-        self.rejected.update(other.rejected)
-        self.first_rejected = min(
-            filter(None, (self.first_rejected, other.first_rejected)), default=""
-        )
-        self.quarantine += other.quarantine
-        self.optional |= other.optional
-        self.varint_bytes |= other.varint_bytes
-        self._expect(other.features)
-        for name, theirs in other.splits.items():
-            ours = self.split(name)
-            for key, value in vars(theirs).items():
-                setattr(ours, key, getattr(ours, key) + value)
-        return self
-
-    def count(self, rows: Rows, counter: str, name: str, flags: Flags) -> None:
-        """Add flagged rows to `missing`, `nan` or `unseen`."""
-        for split, count in rows.count_by_split(flags).items() if flags.any() else ():
-            if count:
-                getattr(self.split(split), counter)[name] += count
-
     def pack(self, batches: Iterable[Rows], seed: int) -> Iterator[tuple[str, Block]]:
-        """Count the rows, and give them as blocks by split, each row with its shuffle key."""
+        """Count rows, and give them as blocks by split, each row with its key in the shuffle."""
         encoder = None
         for rows in batches:
-            self._expect({name: feature_of(column.type) for name, column in rows.columns.items()})
-            self._inspect(rows)
+            found = {name: feature_of(column.type) for name, column in rows.columns.items()}
+            self.features = _same_features(self.features, found)
+            for name, column in rows.columns.items():
+                self._inspect(rows, name, column)
             encoder = encoder or ExampleEncoder(self.features)
             order = np.argsort(rows.splits.astype(np.uint16), kind="stable")
             ids = rows.ids[order]
@@ -92,36 +94,38 @@ class Tally:
             for name, (start, stop) in zip(rows.split_names, pairwise(bounds), strict=True):
                 split, part = self.split(name), block.part(start, stop)
                 if len(part):
-                    split.rows += len(part)
-                    split.record_bytes += int(sizes[start:stop].sum())
-                    np.add.at(split.histogram, (part.keys >> 64 - HISTOGRAM_BITS).view(np.int64), 1)
+                    split.count(part, sizes[start:stop])
                     yield name, part
 
-    def _expect(self, features: dict[str, Feature]) -> None:
-        """Packed rows do not name their features, so even the order must agree."""
-        pairs = zip_longest(self.features.items(), features.items())
-        for pair in pairs if features and self.features else ():
-            if pair[0] != pair[1]:
-                ours, theirs = (f"{one[0]!r} ({one[1].type})" if one else "nothing" for one in pair)
-                raise DataError(f"one batch has the column {ours} where another has {theirs}")
-        self.features = self.features or dict(features)
+    def _inspect(self, rows: Rows, name: str, column: Column) -> None:
+        if column.valid is not None:
+            for split, count in rows.count_by_split(~column.valid).items():
+                self.split(split).missing[name] += count
+        if (flags := rows_with_nan(column)) is not None:
+            for split, count in rows.count_by_split(flags).items():
+                self.split(split).nan[name] += count
+        if self.features[name].encoding == "int64_list" and column.values.size:
+            values = column.values
+            if column.valid is not None and column.offsets is None:
+                values = values[column.valid]
+            bits = 64 if values.min(initial=0) < 0 else int(values.max(initial=0)).bit_length()
+            self.varint_bytes[name] = max(self.varint_bytes[name], 1, -(-bits // 7))
 
-    def _inspect(self, rows: Rows) -> None:
-        for name, column in rows.columns.items():
-            if column.valid is not None:
-                self.count(rows, "missing", name, ~column.valid)
-            if column.dtype == "bytes" or not column.values.size:
-                continue
-            if column.dtype in FLOATS and np.isnan(column.values.min()):
-                flags = np.isnan(column.values).reshape(len(column.values), -1).any(axis=1)
-                if column.offsets is not None:
-                    flags = np.diff(np.r_[0, np.cumsum(flags)][column.offsets]) > 0
-                self.count(
-                    rows, "nan", name, flags if column.valid is None else flags & column.valid
-                )
-            elif self.features[name].encoding == "int64_list":
-                values = column.values
-                if column.valid is not None and column.offsets is None:
-                    values = values[column.valid]
-                bits = 64 if values.min(initial=0) < 0 else int(values.max(initial=0)).bit_length()
-                self.varint_bytes[name] = max(self.varint_bytes[name], 1, -(-bits // 7))
+
+def rows_with_nan(column: Column) -> Flags | None:
+    """Which rows hold a NaN, or None if it is plain that none does."""
+    if column.dtype not in FLOATS or not column.values.size or not np.isnan(column.values.min()):
+        return None
+    flags = np.isnan(column.values).reshape(len(column.values), -1).any(axis=1)
+    if column.offsets is not None:
+        flags = np.diff(offsets_of(flags)[column.offsets]) > 0
+    return flags if column.valid is None else flags & column.valid
+
+
+def _same_features(ours: dict[str, Feature], theirs: dict[str, Feature]) -> dict[str, Feature]:
+    """The features of two sets of packed rows. Those name none, so even the order must agree."""
+    for pair in zip_longest(ours.items(), theirs.items()) if ours and theirs else ():
+        if pair[0] != pair[1]:
+            first, second = (f"{one[0]!r} ({one[1].type})" if one else "nothing" for one in pair)
+            raise DataError(f"one batch has the column {first} where another has {second}")
+    return ours or theirs

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NoReturn
 
 import numpy as np
 
@@ -12,94 +13,104 @@ from shardmill.core.columns import offsets_of
 from shardmill.core.errors import ShardmillError
 from shardmill.core.kernels.compiler import Bytes, Ints
 from shardmill.core.kernels.crc32c import crc32c
-from shardmill.io.dataset.census import HISTOGRAM_BITS, Tally
+from shardmill.io.dataset.census import BIN_SHIFT, Census, row_hashes
+from shardmill.io.dataset.commit import Destination
 from shardmill.io.dataset.manifest import Shard
 from shardmill.io.exchange.blocks import Block, order_of
+from shardmill.io.exchange.exchange import Exchange, KeyRange
 from shardmill.io.formats.tfrecord.encoder import ConstantLengthEncoder, ExampleEncoder
 from shardmill.io.formats.tfrecord.features import Feature, Layout
 from shardmill.io.storage import files
 from shardmill.spec.output import OutputSpec
 
-_MIN_TASK_BYTES = 16 << 20
 _ENCODE_BYTES = 1 << 19  # Small enough that a buffer is still in cache when it is written.
 _GZIP_LEVEL = 1  # On scaled floats, higher levels take several times as long to gain a few percent.
 
 
 @dataclass(frozen=True)
-class ShardTask:
-    """Consecutive shards, filled from the rows in a range of keys, after the first `skip`."""
+class WriterPlan:
+    """One writer's consecutive shards, and the rows that it must be given for them.
 
-    split: str
-    shards: list[tuple[str, int]]  # Path relative to the dataset, and rows.
-    first_key: int
-    last_key: int
+    Those are the rows of whole bins of keys, of which it passes over the first `skip`.
+    """
+
+    folder: str
+    shards: list[tuple[str, int]]  # Path relative to the folder, and rows.
     skip: int
+    given_rows: int
+    given_hash: int
     features: dict[str, Feature]
     paddings: dict[str, int] | None  # Set for constant-length records.
 
-    @property
-    def rows(self) -> int:
-        return sum(rows for _, rows in self.shards)
 
-
-def paddings_of(tally: Tally, split: str) -> dict[str, int] | None:
-    fixed = all(None not in one.shape and one.dtype != "bytes" for one in tally.features.values())
-    return dict(tally.varint_bytes) if fixed and not tally.splits[split].missing else None
-
-
-def layout_of(tally: Tally, split: str) -> Layout | None:
-    paddings = paddings_of(tally, split)
-    if paddings is None or not tally.splits[split].rows:
+def layout_of(census: Census, split: str) -> Layout | None:
+    paddings = _paddings_of(census, split)
+    if paddings is None or not census.splits[split].rows:
         return None
-    return ConstantLengthEncoder(tally.features, paddings).layout
+    return ConstantLengthEncoder(census.features, paddings).layout
 
 
-def plan_shards(tally: Tally, output: OutputSpec, run: str, max_tasks: int) -> list[ShardTask]:
-    """Shards of one split differ by at most one row."""
-    tasks, shift = [], 64 - HISTOGRAM_BITS
+def plan_writers(
+    census: Census, output: OutputSpec, destination: Destination, exchange: Exchange
+) -> list[KeyRange[WriterPlan]]:
+    """A range of keys for each writer. The shards of one split differ by at most one row."""
+    ranges = []
     suffix = ".tfrecord.gz" if output.compression == "gzip" else ".tfrecord"
-    for name, split in sorted(tally.splits.items()):
+    for name, split in sorted(census.splits.items()):
         if not split.rows:
             continue
-        layout = layout_of(tally, name)
+        layout, paddings = layout_of(census, name), _paddings_of(census, name)
         size = layout.record_bytes * split.rows if layout else split.record_bytes
         count = output.shard_count(name, split.rows, size)
+        exchange.check_room(name, split.spill_bytes, count)
         ranks = [split.rows * shard // count for shard in range(count + 1)]
         shards = [
-            (f"{name}/part-{shard:05}-of-{count:05}-{run}{suffix}", stop - start)
+            (f"{name}/part-{shard:05}-of-{count:05}-{destination.run}{suffix}", stop - start)
             for shard, (start, stop) in enumerate(pairwise(ranks))
         ]
-        totals = offsets_of(split.histogram)
-        task_count = min(count, max_tasks, size // _MIN_TASK_BYTES + 1)
-        for start, stop in pairwise(count * task // task_count for task in range(task_count + 1)):
-            first, last = (
-                totals.searchsorted([ranks[start], ranks[stop] - 1], "right") - 1
-            ).tolist()
-            keys = first << shift, (last + 1 << shift) - 1
-            skip = ranks[start] - int(totals[first])
-            paddings = paddings_of(tally, name)
-            tasks.append(ShardTask(name, shards[start:stop], *keys, skip, tally.features, paddings))
-    return tasks
+        totals = offsets_of(split.bin_rows)
+        writers = min(count, exchange.range_count(max(size, split.spill_bytes)))
+        for start, stop in pairwise(count * writer // writers for writer in range(writers + 1)):
+            first, end = totals.searchsorted([ranks[start], ranks[stop] - 1], "right").tolist()
+            first -= 1
+            plan = WriterPlan(
+                destination.staging,
+                shards[start:stop],
+                ranks[start] - int(totals[first]),
+                int(totals[end] - totals[first]),
+                int(split.bin_hashes[first:end].sum()),
+                census.features,
+                paddings,
+            )
+            keys = first << BIN_SHIFT, (end << BIN_SHIFT) - 1
+            ranges.append(KeyRange(name, *keys, plan, ranks[stop] - ranks[start]))
+    return ranges
 
 
-def write_shards(task: ShardTask, blocks: Iterable[Block], folder: str) -> Iterator[Shard]:
-    """`blocks` hold consecutive ranges of the task's keys."""
+def write_shards(plan: WriterPlan, blocks: Iterable[Block]) -> Iterator[Shard]:
+    """Write the shards. Before it ends, it fails if the rows were not those of the plan."""
     encoder = (
-        ExampleEncoder(task.features)
-        if task.paddings is None
-        else ConstantLengthEncoder(task.features, task.paddings)
+        ExampleEncoder(plan.features)
+        if plan.paddings is None
+        else ConstantLengthEncoder(plan.features, plan.paddings)
     )
-    queue = _Queue(blocks)
-    for _ in queue.take(task.skip):
-        pass
-    for path, rows in task.shards:
+    queue = _Queue(plan, blocks)
+    queue.drop(plan.skip)
+    for path, rows in plan.shards:
         records: Iterable[Bytes | bytes] = (encoder.encode(*part) for part in queue.take(rows))
         size = checksum = 0
-        with files.create(locations.join(folder, path)) as stream:
+        with files.create(locations.join(plan.folder, path)) as stream:
             for content in _gzip(records) if path.endswith(".gz") else records:
                 stream.write(memoryview(content))  # type: ignore[arg-type]
                 size, checksum = size + len(content), crc32c(content, checksum)
         yield Shard(path=path, records=rows, bytes=size, crc32c=checksum)
+    queue.finish()
+
+
+def _paddings_of(census: Census, split: str) -> dict[str, int] | None:
+    features = census.features.values()
+    is_fixed = all(None not in one.shape and one.dtype != "bytes" for one in features)
+    return dict(census.varint_bytes) if is_fixed and not census.splits[split].missing else None
 
 
 def _gzip(parts: Iterable[Bytes | bytes]) -> Iterator[bytes]:
@@ -109,21 +120,46 @@ def _gzip(parts: Iterable[Bytes | bytes]) -> Iterator[bytes]:
 
 
 class _Queue:
-    """The rows of the blocks in key order, as a buffer and their positions in it."""
+    """A writer's rows in the order of their keys, checked against its plan."""
 
-    def __init__(self, blocks: Iterable[Block]) -> None:
-        self._blocks = iter(blocks)
+    def __init__(self, plan: WriterPlan, blocks: Iterable[Block]) -> None:
+        self._plan, self._blocks = plan, iter(blocks)
         self._data: Bytes = np.empty(0, np.uint8)
         self._starts: Ints = np.empty(0, np.int64)
-        self._step = 1
+        self._step, self._rows, self._hash = 1, 0, 0
 
     def take(self, rows: int) -> Iterator[tuple[Bytes, Ints]]:
+        """The next rows, some at a time, as a buffer and their positions in it."""
         while rows:
-            while not len(self._starts):
-                if (block := next(self._blocks, None)) is None:
-                    raise ShardmillError("the shuffle delivered fewer rows than were counted")
-                self._data, self._starts = block.data, block.offsets[order_of(block.keys)]
-                self._step = _ENCODE_BYTES * len(block) // max(len(block.data), 1) + 1
+            if not len(self._starts) and not self._refill():
+                self._fail()
             count = min(rows, self._step, len(self._starts))
             yield self._data, self._starts[:count]
             self._starts, rows = self._starts[count:], rows - count
+
+    def drop(self, rows: int) -> None:
+        for _ in self.take(rows):
+            pass
+
+    def finish(self) -> None:
+        while self._refill():
+            pass
+        if (self._rows, self._hash) != (self._plan.given_rows, self._plan.given_hash):
+            self._fail()
+
+    def _refill(self) -> bool:
+        if (block := next(self._blocks, None)) is None:
+            return False
+        hashes = row_hashes(block)
+        self._rows += len(block)
+        self._hash = (self._hash + int(hashes.sum())) % 2**64
+        # Neighbouring writers share a bin, so both must order rows with equal keys alike.
+        self._data, self._starts = block.data, block.offsets[order_of(block.keys, hashes)]
+        self._step = _ENCODE_BYTES * len(block) // max(len(block.data), 1) + 1
+        return True
+
+    def _fail(self) -> NoReturn:
+        raise ShardmillError(
+            f"the rows that reached the writer of {self._plan.shards[0][0]} are not those that "
+            "were packed, so nothing was committed; run it again"
+        )

@@ -1,77 +1,88 @@
-"""The shuffle on one machine.
+"""The exchange on one machine, where each receiver reads its range straight from the spills.
 
-Sorted rows are spilled in a few slices of the key range. A slice is deleted as soon as its shards
-are written, so the spill and the dataset are never both on disk whole.
+A slice of the keys is deleted as soon as all its ranges are read, so the spills and the dataset are
+never both on disk whole.
 """
 
 import os
-import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from shardmill.io.dataset.census import Tally
-from shardmill.io.dataset.manifest import Shard
-from shardmill.io.dataset.shards import ShardTask
 from shardmill.io.exchange.blocks import Block
-from shardmill.io.exchange.spills import Run, read_range, sort_on_disk
+from shardmill.io.exchange.exchange import (
+    MIN_RANGE_BYTES,
+    Delivery,
+    Exchange,
+    KeyRange,
+    even_ranges,
+)
+from shardmill.io.exchange.spills import Spill, read_range, sort_on_disk
 from shardmill.io.storage import files
 
-MAX_RUNS = 256  # With more files than this in a slice, a writer first merges its range of them.
-_SLICE_KEYS = 1 << 61
-_SLICES = [(first, first + _SLICE_KEYS - 1) for first in range(0, 1 << 64, _SLICE_KEYS)]
+MAX_SPILLS = 256  # With more than this in a slice, a receiver first merges its range of them.
+_MAX_RANGES = 256
 
 
-def spill(block: Block, folder: str) -> list[Run]:
-    return [Run.write(part, folder) for keys in _SLICES if len(part := block.between(*keys))]
+class LocalExchange(Exchange):
+    buffer_bytes = 32 << 20
+    slices = 8
+    buckets = 1  # One thread merges them all.
+    keeps_rows = True
+
+    def range_count(self, size: int) -> int:
+        return min(size // MIN_RANGE_BYTES + 1, _MAX_RANGES)
+
+    def dispatch(self, spills: list[Spill], ranges: list[KeyRange[Any]]) -> list[Any]:
+        deliveries = [_SpilledRange(one, [], self.scratch.new_path("read")) for one in ranges]
+        for lane in dict.fromkeys(one.lane for one in ranges):
+            in_lane = [spill for spill in spills if spill.lane == lane]
+            for keys in even_ranges(self.slices):
+                readers = [one for one in deliveries if one.needs(lane, *keys)]
+                own = [spill for spill in in_lane if keys[0] <= spill.first_key <= keys[1]]
+                shared = _Slice(own, [reader.receipt for reader in readers])
+                for reader in readers:
+                    reader.slices.append(shared)
+        return [deliveries]
+
+    def route(self, item: Any) -> Iterator[tuple[Hashable, Any]]:
+        yield 0, item  # As one element, from which the pool takes a range at a time.
+
+    def collect(self, key: Any, values: Iterable[Any]) -> list[Delivery[Any]]:
+        return [delivery for deliveries in values for delivery in deliveries]
 
 
 @dataclass(frozen=True)
-class _Share:
-    """What one writer needs of one slice."""
-
-    runs: list[Run]
-    first_key: int
-    last_key: int
-    receipts: list[str]  # Of all writers that read the slice.
-
-    def blocks(self, folder: str) -> Iterator[Block]:
-        keys = self.first_key, self.last_key
-        if len(self.runs) <= MAX_RUNS:
-            return read_range(self.runs, *keys)
-        parts = (part for run in self.runs for part in read_range([run], *keys))
-        return sort_on_disk(parts, *keys, folder)
+class _Slice:
+    spills: list[Spill]
+    receipts: list[str]  # Of all ranges that need it.
 
 
 @dataclass(frozen=True)
-class SpillWriter:
-    task: ShardTask
-    shares: list[_Share]
-    receipt: str  # A file that lists its shards, once they are written.
+class _SpilledRange:
+    keys: KeyRange[Any]
+    slices: list[_Slice]
+    receipt: str  # A file that is there once the range has been read.
 
-    def write(self, write: Callable[[ShardTask, Iterable[Block]], Iterable[Shard]]) -> list[Shard]:
-        """If a runner calls it again, the rows may be gone, and the receipt answers."""
-        if os.path.exists(self.receipt):
-            return pickle.loads(files.read_bytes(self.receipt))
-        folder = os.path.dirname(self.receipt)
-        shards = list(write(self.task, (b for share in self.shares for b in share.blocks(folder))))
-        files.write_bytes(self.receipt, pickle.dumps(shards))
-        spent = (share for share in self.shares if all(map(os.path.exists, share.receipts)))
-        files.discard_local([run.path for share in spent for run in share.runs])
-        return shards
+    @property
+    def size(self) -> int:
+        return self.keys.size
 
+    def needs(self, lane: str, first_key: int, last_key: int) -> bool:
+        keys = self.keys
+        return keys.lane == lane and keys.first_key <= last_key and first_key <= keys.last_key
 
-def plan_writers(tasks: list[ShardTask], tally: Tally, folder: str) -> list[SpillWriter]:
-    writers = [
-        SpillWriter(task, [], os.path.join(folder, f"{number}.written"))
-        for number, task in enumerate(tasks)
-    ]
-    for name, split in tally.splits.items():
-        own = [writer for writer in writers if writer.task.split == name]
-        for first, last in _SLICES:
-            runs = [run for run in split.runs if first <= run.first_key <= last]
-            readers = [w for w in own if w.task.first_key <= last and first <= w.task.last_key]
-            receipts = [reader.receipt for reader in readers]
-            for reader in readers if runs else ():
-                keys = max(first, reader.task.first_key), min(last, reader.task.last_key)
-                reader.shares.append(_Share(runs, *keys, receipts))
-    return writers
+    def open(self) -> tuple[Any, Iterator[Block]]:
+        return self.keys.purpose, self._blocks()
+
+    def _blocks(self) -> Iterator[Block]:
+        keys = self.keys.first_key, self.keys.last_key
+        for one in self.slices:
+            if len(one.spills) <= MAX_SPILLS:
+                yield from read_range(one.spills, *keys)
+            else:
+                parts = (part for spill in one.spills for part in read_range([spill], *keys))
+                yield from sort_on_disk(parts, os.path.dirname(self.receipt))
+        files.write_bytes(self.receipt, b"")
+        spent = (one for one in self.slices if all(map(os.path.exists, reversed(one.receipts))))
+        files.discard_local([spill.path for one in spent for spill in one.spills])

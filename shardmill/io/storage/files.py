@@ -18,6 +18,7 @@ from shardmill.core.locations import is_local
 
 # Each module has a function `file_system()`, and is imported only when its scheme is used.
 _SCHEMES = {"gs": "shardmill.io.storage.gcs"}
+_DISCARDING = "shardmill-discard"  # The name of the threads that delete scratch files.
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,13 @@ def delete_local(paths: Iterable[str]) -> None:
 
 def discard_local(paths: list[str]) -> None:
     """Delete scratch files without waiting for the disk. Any that remain go with their folder."""
-    threading.Thread(target=delete_local, args=[paths], name="delete scratch").start()
+    threading.Thread(target=delete_local, args=[paths], name=_DISCARDING).start()
+
+
+def wait_for_discards() -> None:
+    for thread in threading.enumerate():
+        if thread.name == _DISCARDING:
+            thread.join()
 
 
 def system(path: str) -> FileSystem:

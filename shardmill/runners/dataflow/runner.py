@@ -13,21 +13,20 @@ from apache_beam.runners.dataflow import dataflow_runner
 
 from shardmill.core import locations
 from shardmill.core.errors import ShardmillError, SpecError
-from shardmill.etl.job import Job
-from shardmill.etl.launch import Build
+from shardmill.etl.beam.pipeline import build
+from shardmill.etl.beam.workers import Workers
+from shardmill.etl.job import Job, StagedJob
+from shardmill.io.exchange.shuffle import WorkerDisk
+from shardmill.runners.beam_pipeline import new_pipeline
 from shardmill.runners.dataflow.service import Service
 from shardmill.runners.dataflow.shipping import modules_wheel, package_wheel
 from shardmill.runners.flags import FlagParser
-from shardmill.runners.remote import RemoteRunner, new_pipeline
+from shardmill.runners.remote import RemoteRunner
 from shardmill.spec.whole import Spec
 
 _log = logging.getLogger(__name__)
+_DISK_GB = 25  # The default of a batch job that uses Dataflow's shuffle.
 _MAX_PREFIX = 46  # With the digest, a name then has at most 63 characters.
-
-# Beam warns of every wheel that it may not suit the workers. Ours hold only Python.
-logging.getLogger("apache_beam.runners.portability.stager").addFilter(
-    lambda record: not re.search(r"shardmill\w*-[^/]*-py3-none-any\.whl", record.getMessage())
-)
 
 
 class DataflowRunner(RemoteRunner):
@@ -50,6 +49,9 @@ class DataflowRunner(RemoteRunner):
                     raise SpecError(f"{_flag(name)} must be a gs:// path, not {path}")
                 # Given a bare bucket, Beam would create another one and use that.
                 self._flags.append(f"--{name}={path.rstrip('/')}/")
+        # A machine type is like n2-standard-8 or custom-8-32768. Left out, it has one core.
+        cores = re.search(r"-(\d+)", options.machine_type or "")
+        self.disk = WorkerDisk(options.disk_size_gb or _DISK_GB, int(cores[1]) if cores else 1)
 
     def check(self, spec: Spec) -> None:
         paths: list[tuple[tuple[str, ...], str | None]] = [
@@ -67,13 +69,14 @@ class DataflowRunner(RemoteRunner):
                 message = f"Dataflow's workers cannot reach the local path {path}; use gs://"
                 raise SpecError(message, at)
 
-    def _run(self, build: Build) -> bool:
-        options = self._options
+    def _run(self, staged: StagedJob) -> bool:
+        options, job = self._options, staged.load()
+        self._warn_of_large_shards(job)
         if options.template_location:  # A Flex Template's launcher submits it, under its own name.
-            self._submit(self._flags, build)
+            self._submit(self._flags, staged)
             _log.info("Wrote the job's description to %s", options.template_location)
             return False
-        name = job_name(options.job_name, build.job, build.fingerprint)
+        name = job_name(options.job_name, job)
         flags = [*self._flags, f"--job_name={name}"]
         service = Service(flags)
         with service.cancelling_on_interrupt(name):
@@ -81,7 +84,7 @@ class DataflowRunner(RemoteRunner):
                 _log.info("Reattaching to %s, which is running already", name)
             else:
                 try:
-                    job_id = self._submit(flags, build)
+                    job_id = self._submit(flags, staged)
                 except Exception as error:
                     # Another launcher may have been quicker, or only the reply was lost.
                     if not (job_id := service.active_job(name)):
@@ -94,11 +97,23 @@ class DataflowRunner(RemoteRunner):
                 service.wait(job_id)
         return not options.detach
 
-    def _submit(self, flags: list[str], build: Build) -> str:
+    def _warn_of_large_shards(self, job: Job) -> None:
+        """The job itself refuses them once it knows their true size, but that may take hours."""
+        spec = job.plan.spec
+        shares = spec.split.fractions if spec.split else dict.fromkeys(job.plan.split_names, 1.0)
+        for split, share in shares.items():
+            size = round(job.input_bytes * share / sum(shares.values()))
+            shards = spec.output.shard_count(split, size, size)
+            if advice := self.disk and self.disk.shortage(split, size, shards):
+                _log.warning("Warning: if the output is as large as the input, %s", advice)
+
+    def _submit(self, flags: list[str], staged: StagedJob) -> str:
         with tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
-            wheels = [f"--extra_package={wheel}" for wheel in self._wheels(build.job, Path(folder))]
+            wheels = [
+                f"--extra_package={wheel}" for wheel in self._wheels(staged.load(), Path(folder))
+            ]
             pipeline = new_pipeline(dataflow_runner.DataflowRunner(), [*flags, *wheels])
-            build(pipeline | beam.Impulse())
+            build(pipeline | beam.Impulse(), staged, Workers())
             result = pipeline.run()
         return result.job_id() if result.has_job else ""
 
@@ -115,10 +130,10 @@ class DataflowRunner(RemoteRunner):
         return wheels
 
 
-def job_name(prefix: str | None, job: Job, fingerprint: str) -> str:
+def job_name(prefix: str | None, job: Job) -> str:
     """The same for every attempt to write the same data to the same place."""
     dataset = job.plan.spec.output.path.rstrip("/")
-    digest = hashlib.sha256(repr((fingerprint, dataset)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((job.fingerprint, dataset)).encode()).hexdigest()
     words = re.findall("[a-z0-9]+", (prefix or f"shardmill-{posixpath.basename(dataset)}").lower())
     readable = "-".join(words).lstrip("0123456789-")[:_MAX_PREFIX] or "shardmill"
     return f"{readable}-{digest[:16]}"

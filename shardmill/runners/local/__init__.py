@@ -1,1 +1,1 @@
-"""The runner for one machine."""
+"""The runner for one machine: Beam's graph in this process, and its tasks in a pool."""

@@ -1,56 +1,95 @@
-"""A queue of tasks, of which the next goes to whichever worker on this machine is free."""
+"""Runs tasks on whichever worker of this machine is free. Beam would divide them in advance."""
 
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from queue import PriorityQueue
 from typing import Any
 
-from shardmill.etl.progress import Monitor
+from shardmill.core.errors import ShardmillError
+from shardmill.etl.progress import ProgressTracker
+from shardmill.runners.local.processes import Step, WorkerProcess
 
-Call = Callable[[], Any]  # It and its result can be pickled, and are small beside its rows.
+_STOP_SECONDS = 60
 
 
 class Pool:
-    """Beam would divide a stage's tasks among its threads in advance, however long each takes.
+    """Some workers are processes, and the rest are threads of the launcher.
 
-    The workers are the processes and, from `join_in` on, threads of the launcher.
+    While `may_use_processes()` is false, a thread stands in for each process.
     """
 
     def __init__(
-        self, workers: int, processes: Sequence[Callable[[Call], Any]], monitor: Monitor
+        self,
+        workers: int,
+        processes: Sequence[WorkerProcess],
+        progress: ProgressTracker,
+        may_use_processes: Callable[[], bool] = lambda: True,
     ) -> None:
-        self.uses_processes = True  # If not, each is replaced by a thread.
-        self._workers, self._processes, self._monitor = workers, processes, monitor
-        self._executor = ThreadPoolExecutor(workers, "worker")
-        self._futures: dict[Hashable, Future[Any]] = {}
+        self.progress = progress
+        self._processes, self._may_use_processes = processes, may_use_processes
+        self._executor = ThreadPoolExecutor(workers, "shardmill-worker")
         self._idle = PriorityQueue[int]()  # Workers by number, so that processes go first.
-        for worker in range(len(processes)):
+        for worker in range(workers):
             self._idle.put(worker)
+        self._changed = threading.Condition()
+        self._working, self._is_stopped = 0, False
+        self._failure: Exception | None = None  # The first, which stops all other tasks.
 
-    def join_in(self) -> None:
-        for worker in range(len(self._processes), self._workers):
-            self._idle.put(worker)
+    def map(self, step: Step, tasks: Sequence[Any]) -> Iterator[Any]:
+        """The results of all tasks, in order, so that merging them is repeatable."""
+        processes = self._processes if self._processes and self._may_use_processes() else ()
+        futures = [self._executor.submit(self._run, step, task, processes) for task in tasks]
+        futures.reverse()
+        while futures:
+            if error := futures[-1].exception():
+                raise self._failure or error
+            yield from futures.pop().result()
 
-    def submit(self, key: Hashable, task: Call) -> Future[Any]:
-        """Queue a task, unless that was done already."""
-        if key not in self._futures:
-            self._futures[key] = self._executor.submit(self._run, task)
-        return self._futures[key]
-
-    def take(self, key: Hashable, task: Call) -> Any:
-        """Wait for a task's result, and forget it."""
-        future = self.submit(key, task)
-        del self._futures[key]
-        return future.result()
+    def stream(self, step: Step, task: Any) -> Iterator[Any]:
+        """Run a task in the calling thread."""
+        with self._task():
+            yield from step(task, self._advance)
 
     def close(self) -> None:
+        """Stop all tasks. On return none writes any more, so the run's files can be removed."""
+        self._is_stopped = True
+        for process in self._processes:
+            process.kill()
         self._executor.shutdown(wait=False, cancel_futures=True)
+        with self._changed:
+            has_ended = self._changed.wait_for(lambda: not self._working, _STOP_SECONDS)
+        self._executor.shutdown(wait=has_ended)
 
-    def _run(self, task: Call) -> Any:
+    def _run(self, step: Step, task: Any, processes: Sequence[WorkerProcess]) -> Iterable[Any]:
         worker = self._idle.get()
         try:
-            with self._monitor.working():
-                is_process = self.uses_processes and worker < len(self._processes)
-                return self._processes[worker](task) if is_process else task()
+            with self._task():
+                if worker < len(processes):
+                    return processes[worker].run(step, task, self._advance)
+                return list(step(task, self._advance))
         finally:
             self._idle.put(worker)
+
+    def _advance(self, done: int = 0, rows: int = 0) -> None:
+        if self._is_stopped:
+            raise self._failure or ShardmillError("the run was stopped")
+        self.progress.advance(done, rows)
+
+    @contextmanager
+    def _task(self) -> Iterator[None]:
+        with self._changed:
+            self._advance()
+            self._working += 1
+        try:
+            yield
+        except Exception as error:
+            with self._changed:
+                if not self._is_stopped:
+                    self._failure, self._is_stopped = error, True
+            raise
+        finally:
+            with self._changed:
+                self._working -= 1
+                self._changed.notify_all()

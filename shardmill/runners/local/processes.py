@@ -6,13 +6,14 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from multiprocessing import Pipe
 from typing import Any
 
 from shardmill.core.errors import ShardmillError
-from shardmill.etl.progress import monitor_of
+from shardmill.etl.progress import Advance
+
+Step = Callable[[Any, Advance], Iterable[Any]]  # It, its task and its results can be pickled.
 
 # Ctrl-C or a scheduler's SIGTERM reaches the whole process group, and is the launcher's to handle.
 _MAIN = """
@@ -26,6 +27,8 @@ serve(int(descriptor))
 
 
 class WorkerProcess:
+    """The launcher's end of one process, which runs one task at a time."""
+
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
         with theirs:
@@ -35,10 +38,10 @@ class WorkerProcess:
                 pass_fds=[theirs.fileno()],
             )
 
-    def call(self, run: str, task: Callable[[], Any]) -> Any:
-        self._use(self._connection.send, (run, task))
+    def run(self, step: Step, task: Any, advance: Advance) -> list[Any]:
+        self._use(self._connection.send, (step, task))
         while (message := self._use(self._connection.recv))[0] == "advance":
-            monitor_of(run).advance(*message[1])
+            advance(*message[1])
         kind, outcome = message
         if kind == "error":
             raise outcome
@@ -57,29 +60,6 @@ class WorkerProcess:
             raise ShardmillError(
                 f"a worker process {how}; if memory ran out, run it again with fewer --workers"
             ) from None
-
-
-_spare: list[WorkerProcess] = []
-
-
-@contextmanager
-def keeping_spare() -> Iterator[None]:
-    """Start a process before it is known to be needed, to import while the launcher does."""
-    try:
-        if cores() > 1:
-            _spare.append(WorkerProcess())
-        yield
-    finally:
-        stop_spare()
-
-
-def take_process() -> WorkerProcess:
-    return _spare.pop() if _spare else WorkerProcess()
-
-
-def stop_spare() -> None:
-    while _spare:
-        _spare.pop().kill()
 
 
 def cores() -> int:

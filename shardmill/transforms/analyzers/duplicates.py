@@ -5,24 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.core.columns import Column
-from shardmill.core.kernels.xxh64 import hash_strings
+from shardmill.core.kernels.compiler import Flags, Words
+from shardmill.core.kernels.keys import TaggedKeys, group
+from shardmill.core.kernels.xxh64 import hash_strings, scramble
 from shardmill.transforms.expressions.analyzer import Analyzer
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.canonical import canonical_bytes
 from shardmill.transforms.expressions.registry import analyzer, operation
-from shardmill.transforms.expressions.table import Table, group_keys
-
-
-def _digest(columns: list[Column]) -> list[Column]:
-    """128 bits, at which a false match is far less likely than a hardware fault."""
-    content = canonical_bytes(columns, exact=True)
-    return [Column("int64", hash_strings(*content, seed).view(np.int64)) for seed in (1, 2)]
+from shardmill.transforms.expressions.table import Table
 
 
 @analyzer
 @dataclass(frozen=True)
 class Duplicates(Analyzer):
-    """Inputs: the row ids, then the columns. The table holds the contents that repeat."""
+    """Finds the ids of the rows to drop. Inputs: the row ids, then the columns.
+
+    A summary has a row for every row, so a job groups it by `key` through the exchange, and
+    concludes a range of keys at a time. Its `entry` is the digest, the id, and whether the row is
+    known to repeat one of its batch.
+    """
 
     is_stored = False
 
@@ -30,25 +31,35 @@ class Duplicates(Analyzer):
         return ()
 
     def summarise(self, inputs: list[Column]) -> Table:
-        ids, *columns = inputs
-        rows = Table(_digest(columns), {"first": ids.values, "repeats": np.zeros(len(ids), bool)})
-        return self.merge(rows)
+        ids, content = inputs[0].values, canonical_bytes(inputs[1:], exact=True)
+        # At 128 bits, a false match is far less likely than a hardware fault.
+        digests = np.stack([hash_strings(*content, seed) for seed in (1, 2)], axis=1)
+        repeats = _repeats(digests, ids)
+        # Known repeats are scattered, so that a frequent row does not crowd one range.
+        keys = np.where(repeats, scramble(ids, 0), digests[:, 0])
+        return Table([], {"key": keys, "entry": np.column_stack([digests, ids, repeats])})
 
     def merge(self, summaries: Table) -> Table:
-        groups, keys, count = group_keys(summaries.keys, len(summaries))
-        first = np.full(count, np.iinfo(np.uint64).max, np.uint64)
-        np.minimum.at(first, groups, summaries.values["first"])
-        repeats = np.bincount(groups, 1 + summaries.values["repeats"], count) > 1
-        return Table(keys, {"first": first, "repeats": repeats})
+        return summaries
 
     def conclude(self, summary: Table) -> Table:
-        return summary.take(np.flatnonzero(summary.values["repeats"]))
+        entries = summary.values["entry"]
+        ids = entries[:, 2]
+        return Table([], {"id": np.sort(ids[_repeats(entries[:, :2], ids) | (entries[:, 3] > 0)])})
 
 
 @operation
 def is_first(xp: Backend, table: Table, ids: Column, *columns: Column) -> Column:
-    """Only filters use it, so it needs no TensorFlow form."""
-    rows = xp.find(table, _digest(list(columns)))
-    first = rows < 0
-    first[rows >= 0] = table.values["first"][rows[rows >= 0]] == ids.values[rows >= 0]
-    return Column("bool", first)
+    """Whether a row stays. Only filters use it, so it needs no TensorFlow form."""
+    dropped = table.values["id"]
+    found = dropped.searchsorted(ids.values, "right") - dropped.searchsorted(ids.values, "left")
+    return Column("bool", found == 0)
+
+
+def _repeats(digests: Words, ids: Words) -> Flags:
+    """Which rows have the digest of a row with a lower id."""
+    content = np.ascontiguousarray(digests).reshape(-1).view(np.uint8)
+    groups, leaders = group(TaggedKeys.of_strings(np.arange(len(ids) + 1) * 16, content))
+    first = np.full(len(leaders), np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(first, groups, ids)
+    return ids != first[groups]

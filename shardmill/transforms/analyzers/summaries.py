@@ -3,8 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from shardmill.transforms.expressions.analyzer import Accumulator, Analyzer, by_bucket
+import numpy as np
+
+from shardmill.core.columns import offsets_of
+from shardmill.core.kernels.xxh64 import scramble
+from shardmill.transforms.expressions.analyzer import Accumulator, Analyzer
+from shardmill.transforms.expressions.canonical import tag_keys
 from shardmill.transforms.expressions.table import Table
+
+BUCKETS = 32
 
 Summary = tuple[tuple[int, int], tuple[Analyzer, Table]]  # Keyed by analyzer and bucket.
 
@@ -12,12 +19,11 @@ Summary = tuple[tuple[int, int], tuple[Analyzer, Table]]  # Keyed by analyzer an
 def keyed_summaries(
     analyzers: Mapping[int, Analyzer],
     batches: Iterable[Mapping[int, Table]],
-    *,
-    whole: bool = False,
+    buckets: int = BUCKETS,
 ) -> Iterator[Summary]:
     """Merge the summaries of some batches, and key them for `CombinePerKey(MergeSummaries())`.
 
-    They stay `whole` where one thread will merge them all. Every task of a run must agree on that.
+    Each is divided into `buckets` by its keys. Every task of a run must agree on that number.
     """
     accumulators = {number: Accumulator(analyzer) for number, analyzer in analyzers.items()}
     for summaries in batches:
@@ -25,8 +31,7 @@ def keyed_summaries(
             accumulators[number].add(summary)
     for number, accumulator in accumulators.items():
         if accumulator.summaries:
-            total = accumulator.total()
-            for bucket, part in [(0, total)] if whole else by_bucket(total):
+            for bucket, part in by_bucket(accumulator.total(), buckets):
                 yield (number, bucket), (accumulator.analyzer, part)
 
 
@@ -36,3 +41,15 @@ def finish(analyzers: Mapping[int, Analyzer], buckets: Iterable[Any]) -> dict[in
     for (number, _), table in buckets:
         parts.setdefault(number, []).append(table)
     return {n: analyzers[n].arrange(Table.concatenate(parts.pop(n))) for n in sorted(parts)}
+
+
+def by_bucket(summary: Table, count: int) -> Iterator[tuple[int, Table]]:
+    """Divide a summary by the hash of its keys, so that many keys spread over many workers."""
+    if count == 1 or not summary.keys or not len(summary):
+        yield 0, summary
+        return
+    buckets = (scramble(tag_keys(summary.keys).tags, seed=1) % count).astype(np.uint8)
+    order = np.argsort(buckets, kind="stable")
+    bounds = offsets_of(np.bincount(buckets))
+    for bucket in np.flatnonzero(np.diff(bounds)).tolist():
+        yield bucket, summary.take(order[bounds[bucket] : bounds[bucket + 1]])

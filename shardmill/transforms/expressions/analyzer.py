@@ -1,17 +1,13 @@
 """What an analyzer must do, and the accumulator that drives any of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from shardmill.core.columns import Column, offsets_of
-from shardmill.core.kernels.xxh64 import scramble
-from shardmill.transforms.expressions.canonical import tag_keys
+from shardmill.core.columns import Column
 from shardmill.transforms.expressions.table import Table
 
-_BUCKETS = 32
 _SMALL = 1 << 12  # Rows that are not worth merging yet.
 
 
@@ -69,15 +65,3 @@ class Accumulator:
             self.summaries = [self.analyzer.merge(self.summaries[0])]
         self._backlog = 0
         return self.summaries[0]
-
-
-def by_bucket(summary: Table) -> Iterator[tuple[int, Table]]:
-    """Divide a summary by the hash of its keys, so that many keys spread over many workers."""
-    if not summary.keys or not len(summary):
-        yield 0, summary
-        return
-    buckets = (scramble(tag_keys(summary.keys).tags, seed=1) % _BUCKETS).astype(np.uint8)
-    order = np.argsort(buckets, kind="stable")
-    bounds = offsets_of(np.bincount(buckets))
-    for bucket in np.flatnonzero(np.diff(bounds)).tolist():
-        yield bucket, summary.take(order[bounds[bucket] : bounds[bucket + 1]])

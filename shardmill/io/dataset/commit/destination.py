@@ -37,9 +37,13 @@ class Destination:
     def fitted(self) -> str:
         return f"fitted/{self.run}"
 
-    def check(self) -> None:
-        """Begin a run that has no launcher, or refuse it."""
-        self.admits(stored_manifest(self.dataset), "", [])
+    @property
+    def scratch(self) -> str:
+        """The folder for the run's working files."""
+        return locations.join(self.staging, "_scratch")
+
+    def begin(self) -> None:
+        """Begin a run that has no launcher, so that other runs leave its files alone."""
         self._begin("", outlives_launcher=True)
 
     def admits(self, stored: Manifest | None, fingerprint: str, inputs: list[files.File]) -> bool:

@@ -1,0 +1,110 @@
+"""The `DoFn`s of the public transforms. Each runs one step on Arrow record batches."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from shardmill.core.errors import DataError
+from shardmill.core.kernels.xxh64 import scramble
+from shardmill.core.rows import Rows
+from shardmill.core.schema import ROW_ID, Schema
+from shardmill.etl.beam import metrics
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.steps.batch import (
+    apply_features,
+    filter_rows,
+    in_slices,
+    note_inputs,
+    split_rows,
+)
+from shardmill.etl.steps.decoding import read_chunks, to_rows
+from shardmill.etl.steps.writing import pack_rows
+from shardmill.io.exchange.exchange import Exchange
+from shardmill.io.sources.source import Source
+from shardmill.spec.output import OutputSpec
+from shardmill.transforms.analyzers.summaries import keyed_summaries
+from shardmill.transforms.expressions.canonical import hash_rows
+from shardmill.transforms.program import Program
+
+_SENDERS = 1 << 16
+
+
+class Read(beam.DoFn):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def process(self, piece: Any) -> Iterator[Any]:
+        for group in read_chunks(self._source, [piece], self._source.schema, strict=True):
+            metrics.ROWS_READ.inc(len(rows := to_rows(group)))
+            yield rows.to_arrow()
+
+
+class _ProgramStep(beam.DoFn):
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def _slices(self, batch: pa.RecordBatch) -> Iterator[Rows]:
+        return in_slices(self._program, _rows(batch, self._program.inputs))
+
+
+class Filter(_ProgramStep):
+    def process(self, batch: Any) -> Iterator[Any]:
+        for rows in self._slices(batch):
+            kept = filter_rows(self._program, rows, Counter())
+            metrics.ROWS_DROPPED.inc(len(rows) - len(kept))
+            yield kept.to_arrow()
+
+
+class Split(_ProgramStep):
+    def process(self, batch: Any) -> Iterator[Any]:
+        for rows in self._slices(batch):
+            yield split_rows(self._program, rows, Counter()).to_arrow()
+
+
+class Summarise(_ProgramStep):
+    def process(self, batch: Any, positions: Any, tables: Any) -> Iterator[Any]:
+        program = self._program
+        summaries = (program.summarise(rows, positions, tables) for rows in self._slices(batch))
+        yield from keyed_summaries(program.analyzers_at(positions), summaries)
+
+
+class NoteInputs(_ProgramStep):
+    def process(self, batch: Any) -> Iterator[Any]:
+        note_inputs(_rows(batch, self._program.inputs), counts := RowCounts())
+        yield counts
+
+
+class Apply(_ProgramStep):
+    def process(self, batch: Any, tables: Any) -> Iterator[Any]:
+        for rows in self._slices(batch):
+            features = apply_features(self._program, rows, tables, RowCounts())
+            metrics.ROWS_DROPPED.inc(len(rows) - len(features))
+            yield features.to_arrow()
+
+
+class Pack(beam.DoFn):
+    """Takes lists of batches."""
+
+    def __init__(self, output: OutputSpec, exchange: Exchange) -> None:
+        self._output, self._exchange = output, exchange
+
+    def process(self, batches: Any, begun: Any) -> Iterator[Any]:
+        counts = RowCounts(read=sum(map(len, batches)))
+        sent = pack_rows(map(_rows, batches), counts, self._output, self._exchange)
+        # The number only spreads the adding up, and the host's generator is not ours to draw from.
+        yield random.SystemRandom().randrange(_SENDERS), sent
+
+
+def _rows(batch: pa.RecordBatch, schema: Schema | None = None) -> Rows:
+    rows = Rows.from_arrow(batch)
+    for name, kind in (schema or {}).items():
+        if (found := rows.columns[name].type if name in rows.columns else "absent") != kind:
+            raise DataError(f"column {name!r} is {kind} in the schema, but {found} in a batch")
+    if ROW_ID in batch.schema.names:
+        return rows
+    return replace(rows, ids=hash_rows(list(rows.columns.values()), 0) ^ scramble(rows.ids, 0))

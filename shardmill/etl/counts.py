@@ -1,0 +1,42 @@
+"""What became of the rows that were read. Counts travel as data, so retries keep them exact."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from shardmill.io.formats.bad_records import BadRecord
+
+
+@dataclass
+class RowCounts:
+    """The accounting of some tasks. Two add up to that of all their tasks."""
+
+    read: int = 0
+    filtered: Counter[str] = field(default_factory=Counter)  # By rule.
+    rejected: Counter[str] = field(default_factory=Counter)  # By cause.
+    first_rejected: str = ""
+    quarantine: list[str] = field(default_factory=list)  # Names of files of bad records.
+    unseen: Counter[tuple[str, str]] = field(default_factory=Counter)  # By split and expression.
+    missing_inputs: set[str] = field(default_factory=set)  # Those that a written row lacked.
+    nan_inputs: set[str] = field(default_factory=set)  # Those in which one had a NaN.
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        total = RowCounts()
+        total.update(self)
+        total.update(other)
+        return total
+
+    def update(self, other: "RowCounts") -> None:
+        self.read += other.read
+        self.filtered.update(other.filtered)
+        self.rejected.update(other.rejected)
+        firsts = filter(None, (self.first_rejected, other.first_rejected))
+        self.first_rejected = min(firsts, default="")
+        self.quarantine += other.quarantine
+        self.unseen.update(other.unseen)
+        self.missing_inputs |= other.missing_inputs
+        self.nan_inputs |= other.nan_inputs
+
+    def reject(self, record: BadRecord) -> None:
+        self.read += 1
+        self.rejected[record.cause] += 1
+        self.first_rejected = self.first_rejected or str(record)

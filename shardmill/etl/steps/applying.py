@@ -1,0 +1,79 @@
+"""The last pass, which computes each row's features once and packs them for the writers."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from shardmill.core.errors import DataError
+from shardmill.core.rows import TRAIN, Rows
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.job import Job
+from shardmill.etl.progress import Advance
+from shardmill.etl.steps.batch import apply_features
+from shardmill.etl.steps.deduplicating import with_repeats
+from shardmill.etl.steps.quarantine import check_share
+from shardmill.etl.steps.reading import naming_rows_of, read_task, release_task
+from shardmill.etl.steps.sending import Sent
+from shardmill.etl.steps.writing import Totals, pack_rows, settle_writers
+from shardmill.etl.tasks import ReadTask
+from shardmill.io.dataset.shards import WriterPlan
+from shardmill.io.exchange.exchange import KeyRange
+from shardmill.io.formats.tfrecord.packing import feature_of
+
+
+def apply_and_pack(job: Job, task: ReadTask, advance: Advance) -> Iterator[tuple[int, Sent]]:
+    counts = RowCounts()
+    with naming_rows_of(job, task):
+        batches = (_preprocess(job, rows) for rows in _features(job, task, counts, advance))
+        sent = pack_rows(batches, counts, job.plan.spec.output, job.exchange)
+    release_task(job, task)
+    yield task.number, sent
+
+
+def train_batches(job: Job, task: ReadTask, advance: Advance) -> Iterator[Any]:
+    """What a `preprocessing_fn` is fitted on."""
+    assert job.plan.preprocessor
+    with naming_rows_of(job, task):
+        for rows in _features(job, task, RowCounts(), advance):
+            yield from job.plan.preprocessor.batches(rows.keep(rows.in_split(TRAIN)))
+
+
+def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
+    """Refuse a run that went wrong, or else plan its shards."""
+    plan, program, counts, census = job.plan, job.plan.program, totals.counts, totals.census
+    check_share(counts, plan.spec.max_bad_share)
+    # The manifest lists every rule, split and feature, in the spec's order.
+    rules = [*program.filters, *program.split_filters, *program.fitted_filters]
+    counts.filtered = Counter({rule.name: counts.filtered[rule.name] for rule in rules})
+    census.splits = {name: census.split(name) for name in plan.split_names}
+    if TRAIN in census.splits and not census.splits[TRAIN].rows and not plan.earlier_fit:
+        fates = [f"{count} dropped by `{rule}`" for rule, count in counts.filtered.items()]
+        fates += [f"{split.rows} in {name}" for name, split in census.splits.items() if split.rows]
+        globs = next(iter(plan.spec.source.globs.values())).values()
+        raise DataError(
+            f"the train split is empty: {', '.join([f'{counts.read} rows read', *fates])} "
+            f"(from {', '.join(chain(*globs))})"
+        )
+    if not census.features:
+        empty, _ = program.apply(program.no_rows(), job.statistics.all())
+        columns = _preprocess(job, empty).columns
+        census.features = {name: feature_of(column.type) for name, column in columns.items()}
+    return settle_writers(totals, plan.spec.output, job.destination, job.exchange)
+
+
+def _features(job: Job, task: ReadTask, counts: RowCounts, advance: Advance) -> Iterator[Rows]:
+    program = job.plan.program
+    batches = read_task(job, task, program.apply_columns, counts, advance)
+    for rows, tables in with_repeats(job, task, batches, job.statistics.all()):
+        yield apply_features(program, rows, tables, counts)
+
+
+def _preprocess(job: Job, rows: Rows) -> Rows:
+    plan = job.plan
+    if not plan.preprocessor:
+        return rows
+    weight = {name: one for name, one in rows.columns.items() if name not in plan.source.schema}
+    outputs = plan.preprocessor.apply(rows, plan.earlier_fit or job.fitted_folder)
+    return replace(rows, columns=outputs | weight)

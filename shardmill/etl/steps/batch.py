@@ -1,0 +1,70 @@
+"""The steps over one batch of rows, which a spec's job, the public transforms and `plan` share."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from shardmill.core.columns import Column
+from shardmill.core.kernels.compiler import Ints
+from shardmill.core.rows import Rows
+from shardmill.etl.counts import RowCounts
+from shardmill.io.dataset.census import rows_with_nan
+from shardmill.transforms.expressions.graph import Tables
+from shardmill.transforms.program import Program
+
+_GROWN_VALUES = 2 << 20  # In a batch, of the columns that are wider than their inputs.
+
+
+def in_slices(program: Program, rows: Rows) -> Iterator[Rows]:
+    """A batch in parts that stay small, however much the expressions widen a row."""
+    for_row, for_item = program.growth
+    values = np.broadcast_to(for_row, len(rows))
+    if for_item and rows.columns:
+        values = values + for_item * np.max([_items(one) for one in rows.columns.values()], axis=0)
+    if values.sum() <= _GROWN_VALUES:
+        yield rows
+        return
+    starts = np.flatnonzero(np.diff(np.cumsum(values) // _GROWN_VALUES, prepend=-1))
+    for start, stop in pairwise([*starts.tolist(), len(rows)]):
+        yield rows.take(np.arange(start, stop))
+
+
+def filter_rows(program: Program, rows: Rows, dropped: Counter[str]) -> Rows:
+    """The rows that pass the filters without statistics."""
+    return program.filter(rows, program.filters, {}, dropped)
+
+
+def split_rows(program: Program, rows: Rows, dropped: Counter[str]) -> Rows:
+    """The rows with their splits, less those that `downsample` drops."""
+    return program.filter(program.split(rows), program.split_filters, {}, dropped)
+
+
+def apply_features(program: Program, rows: Rows, tables: Tables, counts: RowCounts) -> Rows:
+    """The features of the rows that pass the filters on statistics."""
+    rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
+    note_inputs(rows, counts)
+    features, unseen = program.apply(rows, tables)
+    for expression, flags in unseen.items():
+        for split, count in rows.count_by_split(flags).items():
+            counts.unseen[split, expression] += count
+    return features
+
+
+def note_inputs(rows: Rows, counts: RowCounts) -> None:
+    """Record which columns are ever missing or NaN, which serving must be ready for."""
+    for name, column in rows.columns.items():
+        if column.valid is not None and not column.valid.all():
+            counts.missing_inputs.add(name)
+        if not column.type.shape and (flags := rows_with_nan(column)) is not None and flags.any():
+            counts.nan_inputs.add(name)
+
+
+def _items(column: Column) -> Ints:
+    """About how many items a list has that is made from each row."""
+    if column.offsets is not None:
+        return np.diff(column.offsets)
+    if column.dtype == "bytes" and not column.item_shape:
+        return np.diff(column.values.buffers()[0]) // 4 + 1  # Its words.
+    return np.ones(len(column), np.int64)

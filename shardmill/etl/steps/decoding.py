@@ -1,0 +1,118 @@
+"""From pieces of the source to batches of rows that are filtered and split."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from shardmill.core.columns import Column, to_batch
+from shardmill.core.rows import TRAIN, RowError, Rows
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.plan import Plan
+from shardmill.etl.progress import Advance, unwatched
+from shardmill.etl.steps.batch import filter_rows, in_slices, split_rows
+from shardmill.io.formats.bad_records import BadRecord, Reject, fail
+from shardmill.io.formats.format import Chunk, Input, Piece
+from shardmill.io.sources.source import Source, place_of, row_ids
+
+Chunks = list[tuple[Input, Chunk]]
+
+_BATCH_BYTES, _COLUMN_BYTES, _WIDE_BATCH_BYTES = 1 << 20, 16 << 10, 32 << 20  # At least.
+
+
+def read_chunks(
+    source: Source,
+    pieces: Iterable[Piece],
+    names: Iterable[str],
+    *,
+    strict: bool,
+    reject: Reject = fail,
+    advance: Advance = unwatched,
+) -> Iterator[Chunks]:
+    """The chunks of each batch. Small files share one, since a batch costs time for each column."""
+    names, size = list(names), 0
+    group: Chunks = []
+    for piece in pieces:
+        done = 0
+        for chunk in source.read(piece, names, strict=strict, reject=reject):
+            if (now := min(chunk.progress, piece.size)) > done:
+                advance(now - done)
+                done = now
+            group.append((piece.input, chunk))
+            size += chunk.records.nbytes + sum(column.nbytes for column in chunk.columns.values())
+            if size >= min(max(_BATCH_BYTES, len(names) * _COLUMN_BYTES), _WIDE_BATCH_BYTES):
+                yield group
+                group, size = [], 0
+        advance(piece.size - done)
+    if group:
+        yield group
+
+
+def to_rows(group: Chunks) -> Rows:
+    """A batch, whose rows are in the splits that their inputs came in."""
+    inputs, chunks = zip(*group, strict=True)
+    columns = {
+        name: Column.concatenate([chunk.columns[name] for chunk in chunks])
+        for name in chunks[0].columns
+    }
+    given = [one.split or TRAIN for one in inputs]
+    names = tuple(dict.fromkeys(given))
+    splits = np.repeat(list(map(names.index, given)), [len(chunk.records) for chunk in chunks])
+    return Rows(columns, np.concatenate([row_ids(*pair) for pair in group]), splits, names)
+
+
+def read_pieces(
+    plan: Plan,
+    pieces: Iterable[Piece],
+    names: Iterable[str],
+    counts: RowCounts,
+    reject: Reject = fail,
+    advance: Advance = unwatched,
+) -> Iterator[Rows]:
+    """The named columns of the rows that pass the filters without statistics."""
+    program, names = plan.program, list(names)
+    wanted = dict.fromkeys([*program.selection_columns, *names])
+    strict = program.uses_whole_rows
+    for group in read_chunks(
+        plan.source, pieces, wanted, strict=strict, reject=reject, advance=advance
+    ):
+        batch = to_rows(group)
+        for rows in in_slices(
+            program, batch if program.splitter else batch.among(plan.split_names)
+        ):
+            while True:
+                dropped = Counter[str]()
+                try:
+                    kept = split_rows(program, filter_rows(program, rows, dropped), dropped)
+                    break
+                except RowError as error:
+                    _reject_rows(plan.source, group, error, reject)
+                    rows = rows.keep(~np.isin(rows.ids, error.rows))
+            counts.read += len(rows)
+            counts.filtered.update(dropped)
+            yield kept.select(names)
+
+
+@contextmanager
+def naming_rows(source: Source, inputs: Iterable[Input]) -> Iterator[None]:
+    """Turn a `RowError` into one that names file and record."""
+    try:
+        yield
+    except RowError as error:
+        ordinal, record = place_of(int(error.rows[0]))
+        found = next(one for one in inputs if one.ordinal == ordinal)
+        fail(BadRecord(*_place(source, found, record), None, error.cause, error.detail))
+
+
+def _reject_rows(source: Source, group: Chunks, error: RowError, reject: Reject) -> None:
+    for one, chunk in group:
+        for row in np.flatnonzero(np.isin(row_ids(one, chunk), error.rows)).tolist():
+            offset = None if chunk.offsets is None else int(chunk.offsets[row])
+            content = repr(to_batch(chunk.take(np.array([row])).columns).to_pylist()[0]).encode()
+            place = _place(source, one, int(chunk.records[row]))
+            reject(BadRecord(*place, offset, error.cause, error.detail, content))
+
+
+def _place(source: Source, one: Input, record: int) -> tuple[str, int]:
+    return (one.files[record].path, 0) if source.format.row_is_file else (one.path, record)

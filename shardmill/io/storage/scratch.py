@@ -1,0 +1,66 @@
+"""The working files of one run, through which its stages inform each other."""
+
+import pickle
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from shardmill.core import locations
+from shardmill.io.storage import files
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Shelved(Generic[_Value]):
+    """Where a value lies in a scratch file. It is small, however large the value is."""
+
+    path: str
+    start: int
+    size: int
+
+    def load(self) -> _Value:
+        with files.open_file(self.path) as stream:
+            stream.seek(self.start)
+            return pickle.loads(stream.read(self.size))
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A folder that all workers see. Nothing in it changes once it is written.
+
+    So a stage that a runner repeats cannot contradict what later stages have already used.
+    """
+
+    folder: str
+
+    def path(self, name: str) -> str:
+        return locations.join(self.folder, name)
+
+    def new_path(self, suffix: str) -> str:
+        return self.path(f"{uuid.uuid4().hex}.{suffix}")
+
+    def has(self, name: str) -> bool:
+        return files.exists(self.path(name))
+
+    def save(self, name: str, value: Any) -> None:
+        """Store a value, unless an earlier try has stored one."""
+        if not self.has(name):
+            with files.create(self.path(name)) as stream:
+                pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
+
+    def load(self, name: str) -> Any:
+        with files.open_file(self.path(name)) as stream:
+            return pickle.load(stream)
+
+    def shelve(self, values: Iterable[_Value]) -> list[Shelved[_Value]]:
+        """Store values in one file, from which each can be loaded alone."""
+        path, start = self.new_path("shelf"), 0
+        shelved: list[Shelved[_Value]] = []
+        with files.create(path) as stream:
+            for value in values:
+                stream.write(content := pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+                shelved.append(Shelved(path, start, len(content)))
+                start += len(content)
+        return shelved

@@ -1,0 +1,141 @@
+"""Every kind of job gives the same bytes on every runner. A new feature adds its case to JOBS."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shardmill
+from shardmill.runners.dask import DaskRunner
+from shardmill.runners.local.runner import LocalRunner
+from shardmill.runners.remote import RemoteRunner
+from tests.commit.datasets import strays
+from tests.jobs import read_split
+
+SPLIT = {"by": "user", "fractions": {"train": 0.7, "val": 0.3}}
+FEATURES = {"row": "row", "z": "z_score(amount, per=town)", "id": "vocabulary(town)"}
+
+
+def day(number, **keys):
+    return {"source": {"files": f"raw/day-{number}-*.csv"}, "split": SPLIT, **keys}
+
+
+# Each is a list of runs, as (spec, options). A run writes `out` unless its spec says otherwise.
+JOBS = {
+    "phases, deduplicate and quarantine": [
+        (
+            day(
+                "*",
+                deduplicate=["user", "town"],
+                filter=["user != 3", "abs(z_score(amount)) < 2"],
+                features=FEATURES | {"b": "bucketize(min_max(amount), 5)", "t": "tokens(town)"},
+                on_error="quarantine",
+            ),
+            {},
+        )
+    ],
+    "append": [(day(n, features=FEATURES), {"append": f"day {n}"}) for n in (1, 2)],
+    "fitted, with no rows left": [
+        (day(1, features=FEATURES, output={"path": "first"}), {"runner": "local", "beam_args": []}),
+        (day(2, fitted="first", filter="user < 0"), {}),
+    ],
+}
+
+
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("raw"), np.random.default_rng(0)
+    for number, part in np.ndindex(4, 3):
+        table = pd.DataFrame(
+            {
+                "row": np.arange(300) + 1000 * (3 * number + part),
+                "user": rng.integers(0, 200, 300),
+                "amount": rng.normal(10 * number, 30, 300).round(3),
+                "town": rng.choice([f"town {town}" for town in range(number + 4)], 300),
+            }
+        )
+        table.to_csv(folder / f"day-{number}-{part}.csv", index=False)
+    with open(folder / "day-3-1.csv", "a") as stream:
+        stream.write("1,2\n")
+    return folder
+
+
+@pytest.fixture
+def routes(cluster, monkeypatch):
+    """The options of `shardmill.run` for each runner, with a task for each file."""
+    for runner in (LocalRunner, RemoteRunner, DaskRunner):
+        monkeypatch.setattr(runner, "piece_bytes", 20_000)
+    dask = [f"--scheduler={cluster.scheduler.address}", "--dask-npartitions=3"]
+    processes = ["--direct_running_mode=multi_processing", "--direct_num_workers=2"]
+    return {
+        "local": {"runner": "local", "beam_args": []},
+        "dask": {"runner": "dask", "beam_args": dask},
+        "processes": {"runner": "FnApiRunner", "beam_args": processes},
+    }
+
+
+def result(dataset):
+    """All that a dataset holds, without the names that differ from run to run."""
+    assert strays(dataset) == []
+    manifest = shardmill.Manifest.read(dataset)
+    return manifest.features, {
+        name: (
+            part.rows,
+            {split: one.model_dump(exclude={"shards"}) for split, one in part.splits.items()},
+            [(dataset / path).read_bytes() for path in part.paths if path not in part.quarantine],
+            sorted(
+                line for path in part.quarantine for line in (dataset / path).read_text().split()
+            ),
+        )
+        for name, part in manifest.partitions.items()
+    }
+
+
+def run_all(runs, route, raw, folder, monkeypatch):
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    for spec, options in runs:
+        text = json.dumps({"output": {"path": "out", "shards": 3}} | spec)
+        shardmill.run(json.loads(text.replace('"raw/', f'"{raw}/')), **(route | options))
+    return folder / "out"
+
+
+@pytest.mark.parametrize("kind", JOBS)
+def test_the_bytes_are_the_same(kind, routes, raw, tmp_path, monkeypatch):
+    local, *others = (
+        result(run_all(JOBS[kind], route, raw, tmp_path / name, monkeypatch))
+        for name, route in routes.items()
+    )
+    assert all(rows.read for rows, *_ in local[1].values())
+    assert others == [local, local]
+
+
+FUNCTION = """
+import tensorflow as tf
+import tensorflow_transform as tft
+
+def steady(inputs):
+    return {"row": inputs["row"], "id": tft.compute_and_apply_vocabulary(inputs["town"])}
+"""
+
+
+def test_a_preprocessing_fn_gives_the_same_bytes(routes, raw, tmp_path):
+    """TFT changes Keras for its whole process, and cannot fit on Dask, which only applies."""
+    (tmp_path / "function.py").write_text(FUNCTION)
+    shutil.copytree(raw, tmp_path / "raw")
+    runs = []
+    for name, route in routes.items():
+        own = {"fitted": "local"} if name == "dask" else {"preprocessing_fn": "function:steady"}
+        runs.append((day(1, output={"path": name, "shards": 3}, **own), route))
+    script = f"import shardmill\nfor spec, route in {runs!r}: shardmill.run(spec, **route)"
+    env = os.environ | {"PYTHONPATH": str(Path(shardmill.__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=True)
+    local, *others = (result(tmp_path / name) for name in routes)
+    assert set(read_split(tmp_path / "local", "train").id) == set(range(5))
+    assert others == [local, local]
