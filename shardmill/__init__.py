@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from shardmill.spec.whole import Spec as Spec
     from shardmill.training import load as load
     from shardmill.training import load_npy as load_npy
+    from shardmill.transforms.own.function import function as function
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ _HOMES = {
     "ShardmillError": "core.errors",
     "SpecError": "core.errors",
     "Spec": "spec.whole",
+    "function": "transforms.own.function",
     "run": "runners",
     "Manifest": "io.dataset.manifest",
     "drop_partitions": "io.dataset.commit",

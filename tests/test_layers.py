@@ -12,7 +12,7 @@ ROOT = Path(shardmill.__file__).parent
 # A package imports only those before it, and so does each part of a package.
 LAYERS = {
     "": "core spec transforms io serving training etl tft runners report cli __main__",
-    "transforms": "expressions analyzers operations",
+    "transforms": "own expressions analyzers operations",
     "io": "storage formats exchange dataset sources",
     "etl": "steps beam",
     "training": "readers steps",

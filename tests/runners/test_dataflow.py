@@ -237,7 +237,8 @@ def test_the_modules_beside_the_spec_are_shipped(tmp_path):
     home = tmp_path / "job [1]"
     for name, source in (used | {"unused.py": "", "helpers/data.npy": ""}).items():
         files.write_bytes(f"{home}/{name}", source.encode())
-    with zipfile.ZipFile(modules_wheel(tmp_path, "prep", str(home))) as wheel:
-        shipped = [name for name in wheel.namelist() if ".dist-info" not in name]
-        assert {name: wheel.read(name).decode() for name in shipped} == used
-    assert modules_wheel(tmp_path, "installed.elsewhere", str(home)) is None
+    for reference, folder in (("prep", home), ("job [1]/prep.py", tmp_path)):
+        with zipfile.ZipFile(modules_wheel(tmp_path, [reference], str(folder))) as wheel:
+            shipped = [name for name in wheel.namelist() if ".dist-info" not in name]
+            assert {name: wheel.read(name).decode() for name in shipped} == used
+    assert modules_wheel(tmp_path, ["installed.elsewhere"], str(home)) is None

@@ -49,6 +49,11 @@ class _ProgramStep(beam.DoFn):
         self._program = program
 
     def _slices(self, batch: pa.RecordBatch) -> Iterator[Rows]:
+        if self._program.needs_row_places and ROW_ID not in batch.schema.names:
+            raise DataError(
+                f"target_encode draws its folds from the column {ROW_ID}, which these batches "
+                "lack; read them with ReadSource, or add it as a uint64 that no two rows share"
+            )
         return in_slices(self._program, _rows(batch, self._program.inputs))
 
 

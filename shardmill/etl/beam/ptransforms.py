@@ -80,9 +80,18 @@ class ReadSource(beam.PTransform):
 class SplitRows(beam.PTransform):
     """Filter rows, and give each its split. Other arguments are the keys of a spec's `split`."""
 
-    def __init__(self, schema: pa.Schema, *, filter: Sequence[str] = (), **split: Any) -> None:
+    def __init__(
+        self,
+        schema: pa.Schema,
+        *,
+        filter: Sequence[str] = (),
+        functions: str | os.PathLike[str] | None = None,
+        **split: Any,
+    ) -> None:
         super().__init__()
-        spec = validate(RowsSpec, {"filter": filter, "split": split or None})
+        spec = validate(
+            RowsSpec, {"filter": filter, "split": split or None, "functions": functions}
+        )
         self._program = _compile(spec, schema)
         if self._program.analyzers:
             raise SpecError("a filter on a statistic needs a fit, so give it to FitAndApply")
@@ -108,9 +117,13 @@ class FitAndApply(beam.PTransform):
         *,
         labels: Sequence[str] = (),
         filter: Sequence[str] = (),
+        functions: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__()
-        spec = validate(RowsSpec, {"features": features, "labels": labels, "filter": filter})
+        spec = validate(
+            RowsSpec,
+            {"features": features, "labels": labels, "filter": filter, "functions": functions},
+        )
         self._program = _compile(spec, schema)
         check_labels(self._program.labels, self._program.features)
         self._expressions = spec.model_dump(include={"features", "artifacts", "labels"})

@@ -124,8 +124,8 @@ class DataflowRunner(RemoteRunner):
             wheels.append(
                 package_wheel(folder, ["gcp", "tft"] if spec.preprocessing_fn else ["gcp"])
             )
-        module = (spec.preprocessing_fn or "").partition(":")[0]
-        if module and (own := modules_wheel(folder, module, spec.folder)):
+        modules = [(spec.preprocessing_fn or "").partition(":")[0], spec.functions]
+        if own := modules_wheel(folder, filter(None, modules), spec.folder):
             wheels.append(own)
         return wheels
 

@@ -9,7 +9,7 @@ import csv
 import hashlib
 import io
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib.metadata import requires, version
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 
 import shardmill
 from shardmill.core import locations
+from shardmill.core.user_code import module_home, module_name
 from shardmill.io.storage import files
 
 
@@ -36,8 +37,15 @@ def package_wheel(folder: Path, extras: Collection[str]) -> Path:
     return _write_wheel(folder, "shardmill", shardmill.__version__, contents, pins)
 
 
-def modules_wheel(folder: Path, module: str, home: str) -> Path | None:
-    """`module` and what it imports, as far as they lie in the folder `home`."""
+def modules_wheel(folder: Path, references: Iterable[str], spec_folder: str) -> Path | None:
+    """The user's modules or `.py` files and what they import, as far as they lie beside them."""
+    contents: dict[str, bytes] = {}
+    for reference in references:
+        contents |= _sources(module_name(reference), module_home(reference, spec_folder))
+    return _write_wheel(folder, "shardmill_job_modules", "0", contents, []) if contents else None
+
+
+def _sources(module: str, home: str) -> dict[str, bytes]:
     contents: dict[str, bytes] = {}
     waiting, seen = {module.partition(".")[0]}, {"shardmill"}
     while waiting := waiting - seen:
@@ -47,7 +55,7 @@ def modules_wheel(folder: Path, module: str, home: str) -> Path | None:
                 source = files.read_bytes(file.path)
                 contents[file.path.removeprefix(home).lstrip("/")] = source
                 waiting.update(imported.partition(".")[0] for imported in _imports(source))
-    return _write_wheel(folder, "shardmill_job_modules", "0", contents, []) if contents else None
+    return contents
 
 
 def _imports(source: bytes) -> Iterator[str]:

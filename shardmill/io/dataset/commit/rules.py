@@ -139,7 +139,9 @@ def _recipe_changes(stored: Manifest, intent: Intent) -> list[str]:
         return []
     changes = [*_differences(stored.columns, intent.columns, "input column ")]
     if not changes and stored.program != intent.program:
-        return ["a `lookup` file changed, or an order that matters under `split`"]
+        return [
+            "a `lookup` file or an own function changed, or an order that matters under `split`"
+        ]
     return changes
 
 
