@@ -123,7 +123,7 @@ class ParquetFormat(Format):
         """The file's top-level columns that hold the wanted ones. Refuses to lose any other."""
         names, lost = [], {}
         for top, leaves in self._leaves_by_top(fields).items():
-            blank = [name for name, array in leaves.items() if _is_blank(array)]
+            blank = _blanks(leaves, request)
             lost |= {n: a for n, a in leaves.items() if request.would_lose(n) and n not in blank}
             if any(name in request.columns for name in leaves) or any(
                 is_within(name, outer) for outer in blank for name in request.columns
@@ -155,7 +155,7 @@ class ParquetFormat(Format):
         self, arrays: Arrays, exact: Arrays, records: np.ndarray, path: str, request: Request
     ) -> Chunk:
         # A list of objects that is empty in the whole file has no fields, and stands for them all.
-        for outer in [name for name, array in arrays.items() if _is_blank(array)]:
+        for outer in _blanks(arrays, request):
             inner = (name for name in request.columns if is_within(name, outer))
             arrays = dict.fromkeys(inner, arrays[outer]) | arrays
         wanted = {name: kind for name, kind in request.columns.items() if name in arrays}
@@ -179,9 +179,10 @@ class ParquetFormat(Format):
         return Chunk(columns, records[sound])
 
 
-def _is_blank(array: pa.Array) -> bool:
-    """Whether its writer saw only nulls and empty lists, and so could give it no type."""
-    return pa.types.is_null(nested.item_type(array.type))
+def _blanks(arrays: Arrays, request: Request) -> list[str]:
+    """The columns outside the schema in which the writer saw only nulls and empty lists."""
+    unknown = (name for name in arrays if name not in request.known)
+    return [name for name in unknown if pa.types.is_null(nested.item_type(arrays[name].type))]
 
 
 def _describe_unsupported(types: dict[str, str]) -> str:

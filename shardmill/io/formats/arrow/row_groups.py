@@ -23,7 +23,7 @@ class DamageError(Exception):
 
 
 class RowGroups:
-    """INT96 times come in microseconds, since Arrow's nanoseconds would wrap around unnoticed."""
+    """Reads a file. INT96 times come in microseconds, since nanoseconds would wrap around."""
 
     def __init__(self, stream: pa.NativeFile) -> None:
         self._stream = stream
@@ -54,8 +54,10 @@ class RowGroups:
             yield self._restore(batch)
 
     def int96_names(self, names: list[str]) -> list[str]:
-        int96 = [i for i in self._indexes(names) if self._columns[i].physical_type == "INT96"]
-        return [name for name in names if int96 and set(self._indexes([name])) & set(int96)]
+        """Those of these top-level columns that hold INT96 times."""
+        int96 = (column for column in self._columns if column.physical_type == "INT96")
+        outers = {outer for column in int96 for outer in _outer_names(column)}
+        return [name for name in names if name in outers]
 
     def nanosecond_batches(
         self, rows: int, names: list[str], group: int
@@ -110,11 +112,7 @@ class RowGroups:
 
     def _indexes(self, names: list[str]) -> list[int]:
         wanted = set(names)
-        return [
-            index
-            for index, column in enumerate(self._columns)
-            if wanted.intersection(accumulate(column.path.split("."), "{}.{}".format))
-        ]
+        return [at for at, one in enumerate(self._columns) if wanted & _outer_names(one)]
 
     def _longest(self, group: int, index: int, encodings: tuple[str, ...]) -> int:
         """The length of a column's longest string, where the encoding stores repeats only once.
@@ -145,6 +143,11 @@ def holds(arrow: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
     if isinstance(arrow, pa.BaseExtensionType):
         return holds(arrow.storage_type, test)
     return test(arrow) or any(holds(arrow.field(i).type, test) for i in range(arrow.num_fields))
+
+
+def _outer_names(column: pq.ColumnSchema) -> set[str]:
+    """The names that its top-level column may have, since a name may itself hold dots."""
+    return set(accumulate(column.path.split("."), "{}.{}".format))
 
 
 def _strings(array: pa.Array) -> pa.Array:
