@@ -11,6 +11,7 @@ from shardmill.core import locations
 from shardmill.core.edition import EDITION
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import ColumnType, Schema, is_within
+from shardmill.core.times import layout_of
 from shardmill.spec.csv import CsvSpec
 from shardmill.spec.name_pattern import NamePattern
 from shardmill.spec.section import OneOrMore, Section
@@ -36,6 +37,11 @@ def _check_encoding(name: str) -> str | None:
     except LookupError:
         raise ValueError(f"unknown encoding {name!r}; try cp1252, latin-1 or utf-16") from None
     return None if codecs.lookup(name).name in ("utf-8", "utf-8-sig") else name
+
+
+def _check_time_format(text: str) -> str:
+    layout_of(text)
+    return text
 
 
 def _check_pattern(text: str) -> str:
@@ -69,7 +75,7 @@ class SourceSpec(Section):
     """Types such as int64, float32[28, 28] or bytes[?]. Other columns are inferred."""
     ignore: OneOrMore[str] = Field(default=[])
     """Columns to leave out, as if the files lacked them, with all that is nested in them."""
-    time_format: dict[str, str] = {}
+    time_format: dict[str, Annotated[str, AfterValidator(_check_time_format)]] = {}
     """How a column of text writes its times, in strptime's codes, such as %d.%m.%Y %H:%M."""
     raw: OneOrMore[str] = Field(default=[])
     """TFRecord features that hold packed little-endian numbers of their declared type."""
@@ -92,6 +98,9 @@ class SourceSpec(Section):
             raise ValueError("give either `files` or `arrays`")
         if len({frozenset(by_split) for by_split in self.globs.values()}) > 1:
             raise ValueError("every entry of `arrays` must name the same splits")
+        for name in self.time_format.keys() & self.types.keys():
+            if not self.types[name].startswith("timestamp"):
+                raise ValueError(f"{name!r} has a `time_format`, so its type is timestamp")
         for name in self.raw:
             if name not in self.types or self.types[name].startswith("bytes"):
                 raise ValueError(f"raw feature {name!r} needs a numeric type under `schema`")

@@ -121,6 +121,7 @@ class Format(ABC):
     row_is_file = False  # Whether each of an input's files is one record.
     sampled_files = 64  # How many inputs the schema is inferred from.
     derived: frozenset[str] = frozenset()  # The columns that come from a file's place.
+    spelled_times: frozenset[str] = frozenset()  # Timestamps that a job may read as text instead.
 
     def __init__(self, spec: SourceSpec) -> None:
         self.spec = spec

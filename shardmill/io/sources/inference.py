@@ -28,6 +28,7 @@ class Inferred:
 def infer(reader: Format, inputs: list[Input]) -> Inferred:
     spec, name_columns = reader.spec, NameColumns(reader)
     types = {name: text for name, text in spec.types.items() if not spec.ignores(name)}
+    types = {name: text for name, text in types.items() if name not in spec.time_format}
     declared = {name: ColumnType.parse(text) for name, text in types.items()}
     filled = [source for source in inputs if source.size]
     schemas = sample_schemas(reader, filled, _SAMPLE_BYTES)

@@ -15,6 +15,7 @@ from shardmill.io.formats.bad_records import Reject, fail, leave_out
 from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request
 from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
 from shardmill.io.formats.unify import conform
+from shardmill.io.sources.formatted_times import read_formatted_times, with_times
 from shardmill.io.sources.inference import infer, input_name
 from shardmill.io.sources.listing import list_inputs
 from shardmill.io.sources.name_columns import NameColumns
@@ -34,6 +35,7 @@ class Source:
     derived: frozenset[str]  # Columns made from a file's name or place.
     _stored: Schema  # The columns that the format reads, before any windows are cut.
     _origins: dict[str, str]  # Where each of their types was seen.
+    _named: Schema  # The columns that come from paths, before `time_format` is applied.
 
     @classmethod
     def open(cls, spec: SourceSpec) -> tuple["Source", list[Input]]:
@@ -45,10 +47,18 @@ class Source:
     def of(cls, reader: Format, inputs: list[Input]) -> "Source":
         spec, found = reader.spec, infer(reader, inputs)
         own = windowed_schema(found.stored, spec.window) if spec.window else found.stored
-        schema = own | found.named
+        schema = with_times(own | found.named, spec)
         _check_schema(schema, spec, inputs[0].path)
         derived = reader.derived.intersection(own).union(found.named)
-        return cls(reader, schema, derived, found.stored, found.origins)
+        return cls(reader, schema, derived, found.stored, found.origins, found.named)
+
+    def with_text(self, names: Collection[str]) -> "Source":
+        """The source with these of its format's `spelled_times` left as text."""
+        schema, stored = (
+            types | {name: replace(types[name], dtype="bytes") for name in names}
+            for types in (self.schema, self._stored)
+        )
+        return replace(self, schema=schema, _stored=stored)
 
     def cut(self, source: Input, piece_bytes: int) -> Iterable[Piece]:
         self._check_unchanged(source)
@@ -70,7 +80,7 @@ class Source:
             chunks = read_windows(self._read_rows, piece, request, spec.window)
         else:
             chunks = self._read_rows(piece, request)
-        from_paths = {name: self.schema[name] for name in names if name not in wanted}
+        from_paths = {name: self._named[name] for name in names if name not in wanted}
         named = NameColumns(self.format).columns(piece.input, from_paths) if from_paths else {}
         self._check_unchanged(piece.input)
         try:
@@ -80,7 +90,11 @@ class Source:
                     name: chunk.columns[name] if name in wanted else named[name].take(owners)
                     for name in names
                 }
-                yield replace(chunk, columns=columns)
+                chunk = replace(chunk, columns=columns)
+                if spec.time_format:
+                    chunk = read_formatted_times(chunk, spec, piece.input.path, reject)
+                if len(chunk.records):
+                    yield chunk
         except Exception:
             self._check_unchanged(piece.input)  # A file that was changed under us looks damaged.
             raise

@@ -131,10 +131,6 @@ def batch_misfits(arrays: dict[str, pa.Array], types: Schema, flat: Collection[s
     return faults
 
 
-def misfits(name: str, array: pa.Array, kind: ColumnType) -> Faults:
-    return batch_misfits({name: array}, {name: kind})
-
-
 def _examine(name: str, array: pa.Array, kind: ColumnType, is_flat: bool) -> tuple[Faults, Ints]:
     """The rows with uneven lists of lists or with holes, and the number of values in each row."""
     faults: Faults = {}

@@ -121,7 +121,8 @@ class ParquetFormat(Format):
 
     def _stored_names(self, fields: pa.Schema, request: Request, path: str) -> list[str]:
         """The file's top-level columns that hold the wanted ones. Refuses to lose any other."""
-        names, lost = [], {}
+        names = []
+        lost: Arrays = {}
         for top, leaves in self._leaves_by_top(fields).items():
             blank = _blanks(leaves, request)
             lost |= {n: a for n, a in leaves.items() if request.would_lose(n) and n not in blank}
