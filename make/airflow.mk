@@ -1,9 +1,11 @@
-# Airflow gets an environment of its own, as in production: it holds the operator, not the job.
-.PHONY: airflow-env
-airflow-env: .venv-airflow/installed
+# Each Airflow gets an environment of its own, as in production: it holds the operator, not the job.
+AIRFLOW_VERSIONS := 2.11.2 3.1.8 3.3.2
 
-.venv-airflow/installed: make/airflow.mk | $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-airflow
-	$(INSTALL) --python .venv-airflow/bin/python 'apache-airflow==3.3.2'
-	$(INSTALL) --python .venv-airflow/bin/python --no-deps --editable .
+.PHONY: airflow-env
+airflow-env: $(AIRFLOW_VERSIONS:%=.venv-airflow-%/installed)
+
+.venv-airflow-%/installed: make/airflow.mk | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D)/bin/python 'apache-airflow==$*'
+	$(INSTALL) --python $(@D)/bin/python --no-deps --editable .
 	touch $@

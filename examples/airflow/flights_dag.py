@@ -3,29 +3,52 @@
 import os
 import subprocess
 import sys
-from datetime import datetime
+from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 
-from airflow.sdk import dag, task
+from airflow.timetables.interval import CronDataIntervalTimetable
 
 from shardmill.runners.airflow import ShardmillOperator
+
+try:
+    from airflow.sdk import dag, task
+except ImportError:  # Airflow 2.
+    from airflow.decorators import dag, task
 
 HERE = Path(__file__).parent
 PYTHON = os.environ.get("SHARDMILL_PYTHON", sys.executable)  # Of the environment with Beam.
 
 
-@dag(schedule="@daily", start_date=datetime(2013, 1, 1), catchup=False)
+def day_of(dag_run):
+    """The day that a run adds.
+
+    A scheduled or backfilled run is dated by the midnight at which its day began. One that is
+    triggered by hand has the time of the trigger, or in Airflow 3 perhaps no date, and adds the
+    last full day.
+    """
+    moment = (dag_run.logical_date or dag_run.run_after).astimezone(UTC)
+    names_its_day = dag_run.logical_date and moment.time() == time.min
+    return str(moment.date() if names_its_day else moment.date() - timedelta(days=1))
+
+
+@dag(
+    # In Airflow 3 a plain "@daily" dates a run by the day that has just begun, and has no data yet.
+    schedule=CronDataIntervalTimetable("@daily", timezone="UTC"),
+    start_date=datetime(2013, 1, 1, tzinfo=UTC),
+    catchup=False,
+    user_defined_macros={"day_of": day_of},
+)
 def flights():
     @task.sensor(poke_interval=60, timeout=6 * 3600, mode="reschedule")
-    def wait_for_input(ds=None):
+    def wait_for_input(dag_run=None):
         # The first shard appears before the last, so wait for the writer's marker.
-        return (HERE / "raw" / ds / "_SUCCESS").exists()
+        return (HERE / "raw" / day_of(dag_run) / "_SUCCESS").exists()
 
     prepare = ShardmillOperator(
         task_id="prepare",
         spec=HERE / "flights.yaml",
-        variables={"day": "{{ ds }}"},
-        append="{{ ds }}",
+        variables={"day": "{{ day_of(dag_run) }}"},
+        append="{{ day_of(dag_run) }}",
         python=PYTHON,
         retries=2,
     )

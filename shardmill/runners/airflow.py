@@ -1,4 +1,7 @@
-"""An Airflow 3 operator. It runs the command line, so Airflow needs none of the job's packages."""
+"""An operator for Airflow 2.11 and 3.
+
+It runs the command line, so Airflow needs none of the job's packages.
+"""
 
 import json
 import os
@@ -10,10 +13,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
-
 from shardmill.core.errors import SpecError
+
+try:
+    from airflow.sdk import BaseOperator
+except ImportError:  # Airflow 2.
+    from airflow.models import BaseOperator
+try:
+    from airflow.sdk.exceptions import AirflowException, AirflowFailException
+except ImportError:  # Before Airflow 3.2.
+    from airflow.exceptions import AirflowException, AirflowFailException
 
 __all__ = ["ShardmillOperator"]
 
@@ -68,7 +77,7 @@ class ShardmillOperator(BaseOperator):
         raise (AirflowFailException if code == SpecError.exit_code else AirflowException)(cause)
 
     def on_kill(self) -> None:
-        """One SIGTERM lets the job cancel its workers and clear up; a second would break in."""
+        """Stop the job with one SIGTERM, on which it clears up. A second would break in."""
         if (process := self._process) and not self._is_killed:
             self._is_killed = True
             process.terminate()
@@ -111,7 +120,7 @@ class ShardmillOperator(BaseOperator):
 
 
 def _last_object(output: bytes) -> dict[str, Any]:
-    """A worker process may have printed before it."""
+    """The JSON object on the last line, if any. A worker process may have printed before it."""
     with suppress(IndexError, ValueError):
         if isinstance(result := json.loads(output.splitlines()[-1]), dict):
             return result

@@ -1,7 +1,8 @@
-"""The operator in real Airflow, whose environment `make airflow-env` builds without Beam."""
+"""The operator in real Airflow, whose environments `make airflow-env` builds without Beam."""
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from shardmill.io.dataset.manifest import Manifest
 from tests.jobs import read_records, shard_paths
 
 ROOT = Path(__file__).parents[2]
-BIN = ROOT / ".venv-airflow" / "bin"
+VERSIONS = re.search("AIRFLOW_VERSIONS := (.*)", (ROOT / "make/airflow.mk").read_text())[1].split()
 DAY = "2013-01-01"
 
 # Runs one operator, and reacts to SIGTERM as Airflow's task runner does.
@@ -37,10 +39,45 @@ except Exception as error:
     print(f"{type(error).__name__}: {error}")
 """
 
+# Triggers the example by hand on the morning after DAY, and prints the days of other kinds of run.
+RUNS = """
+import json, sys
+from types import SimpleNamespace
+import airflow, pendulum
+from airflow.timetables.base import TimeRestriction
+sys.path.insert(0, sys.argv[1])
+from flights_dag import day_of, flights
+
+dag, morning = flights(), pendulum.datetime(2013, 1, 2, 9, 30)
+if airflow.__version__.startswith("2."):
+    dag.test(morning)
+else:
+    dag.test(run_after=morning, logical_date=None)
+
+def first_run(earliest, catchup):
+    limits = TimeRestriction(earliest, None, catchup)
+    run = dag.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=limits)
+    return day_of(run), str(run.run_after.date())
+
+print(json.dumps({
+    "scheduled": first_run(dag.start_date, dag.catchup),
+    "backfilled": first_run(pendulum.datetime(2013, 3, 5), True),
+    "by hand": [
+        day_of(SimpleNamespace(logical_date=date, run_after=pendulum.now()))
+        for date in (morning, morning.start_of("day"))
+    ],
+}))
+"""
+
+
+def program(version, name):
+    path = ROOT / f".venv-airflow-{version}" / "bin" / name
+    assert path.exists(), "run `make airflow-env` first"
+    return path
+
 
 @pytest.fixture
 def env(tmp_path):
-    assert (BIN / "airflow").exists(), "run `make airflow-env` first"
     return os.environ | {
         "AIRFLOW_HOME": str(tmp_path / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(tmp_path / "dags"),
@@ -50,35 +87,41 @@ def env(tmp_path):
     }
 
 
-def airflow(env, *arguments):
-    done = subprocess.run([BIN / "airflow", *arguments], env=env, capture_output=True, text=True)
+def call(env, *command):
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
-    return done.stdout + done.stderr
+    return done.stderr + done.stdout
 
 
-def start_task(env, **arguments):
+def start_task(env, version, **arguments):
     arguments = json.dumps({"python": sys.executable, **arguments}, default=str)
-    command = [BIN / "python", "-c", TASK, arguments]
+    command = [program(version, "python"), "-c", TASK, arguments]
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, process_group=0)
 
 
-def test_the_example_dag_writes_the_records_of_a_direct_run(tmp_path, env):
-    ignored = shutil.ignore_patterns("raw", "out")
-    dags = shutil.copytree(ROOT / "examples/airflow", tmp_path / "dags", ignore=ignored)
-    direct = tmp_path / "direct"
-    write_raw(dags / "raw" / DAY, rows=842)
-    (dags / "raw" / DAY / "_SUCCESS").touch()
-    shutil.copytree(dags, direct)
-    airflow(env, "db", "migrate")
-    log = airflow(env, "dags", "test", "flights", DAY)
-    expected = shardmill.run(direct / "flights.yaml", variables={"day": DAY}, workers=1)
+@pytest.fixture(scope="module")
+def direct(tmp_path_factory):
+    """A copy of the example with one day's flights, and the result of running its spec by hand."""
+    folder = tmp_path_factory.mktemp("airflow") / "example"
+    shutil.copytree(ROOT / "examples/airflow", folder, ignore=shutil.ignore_patterns("raw", "out"))
+    write_raw(folder / "raw" / DAY, rows=842)
+    (folder / "raw" / DAY / "_SUCCESS").touch()
+    return folder, shardmill.run(folder / "flights.yaml", variables={"day": DAY}, workers=1)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_example_dag_adds_the_right_day_as_a_direct_run_would(tmp_path, env, direct, version):
+    example, expected = direct
+    dags = shutil.copytree(example, tmp_path / "dags", ignore=shutil.ignore_patterns("out"))
+    call(env, program(version, "airflow"), "db", "migrate")
+    log = call(env, program(version, "python"), "-c", RUNS, dags)
 
     dataset = dags / "out/flights"
     assert list(Manifest.read(dataset).partitions) == [DAY]
     for split, count in expected.rows.written.items():
         ours, theirs = (
             [record for path in shard_paths(folder, split) for record in read_records(path)]
-            for folder in (dataset, direct / "out/flights")
+            for folder in (dataset, example / "out/flights")
         )
         assert ours == theirs and len(ours) == count > 0
     with closing(sqlite3.connect(tmp_path / "airflow/airflow.db")) as database:
@@ -93,12 +136,18 @@ def test_the_example_dag_writes_the_records_of_a_direct_run(tmp_path, env):
     }
     assert "fit 1" in log
 
+    days = json.loads(log.splitlines()[-1])
+    day, starts = map(date.fromisoformat, days.pop("scheduled"))
+    assert day == starts - timedelta(days=1)
+    assert days == {"backfilled": ["2013-03-05", "2013-03-06"], "by hand": [DAY, "2013-01-02"]}
 
-def test_a_bad_spec_fails_without_retries_and_variables_stay_text(tmp_path, env):
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_bad_spec_fails_without_retries_and_variables_stay_text(tmp_path, env, version):
     spec = tmp_path / "my spec.yaml"
     spec.write_text("source: {files: '{{ day }}.npy'}\noutput: {path: out}")
-    output = start_task(env, spec=spec, variables={"day": "a=b; $(c) --d"}).communicate()[0]
-    last = output.splitlines()[-1]
+    task = start_task(env, version, spec=spec, variables={"day": "a=b; $(c) --d"})
+    last = task.communicate()[0].splitlines()[-1]
     assert last.startswith("AirflowFailException: ") and "/a=b; $(c) --d.npy" in last
 
 
@@ -106,7 +155,7 @@ def test_killing_the_task_stops_the_job_cleanly(tmp_path, env):
     np.save(tmp_path / "x.npy", np.arange(10.0))
     (spec := tmp_path / "spec.yaml").write_text("source: {files: x.npy}\noutput: {path: out}")
     with Staging(str(tmp_path / "out")).lock():  # The job waits for it, so it cannot finish first.
-        task = start_task(env, spec=spec)
+        task = start_task(env, VERSIONS[-1], spec=spec)
         while len(os.listdir(tmp_path / "out/_staging")) < 2:
             assert task.poll() is None, task.communicate()[0]
             time.sleep(0.05)
