@@ -26,6 +26,12 @@ class DataError(ShardmillError):
     exit_code = 3
 
 
+class CheckError(ShardmillError):
+    """The rows failed one of the spec's `checks`. The same inputs would fail it again."""
+
+    exit_code = 4
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the first few."""
     names = list(known)

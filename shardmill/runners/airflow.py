@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from shardmill.core.errors import SpecError
+from shardmill.core.errors import CheckError, SpecError
 
 try:
     from airflow.sdk import BaseOperator
@@ -73,8 +73,9 @@ class ShardmillOperator(BaseOperator):
                 self.log.info("Unchanged: %s already holds this run's output", result["path"])
             return {key: result[key] for key in ("status", "path", "manifest", "rows")}
         cause = result.get("error", f"shardmill ended with code {code}; the log says why")
-        # A retry would meet the same spec, but perhaps other data or a mended disk.
-        raise (AirflowFailException if code == SpecError.exit_code else AirflowException)(cause)
+        # A retry would meet the same spec and fail the same check, but perhaps find a mended disk.
+        is_final = code in (SpecError.exit_code, CheckError.exit_code)
+        raise (AirflowFailException if is_final else AirflowException)(cause)
 
     def on_kill(self) -> None:
         """Stop the job with one SIGTERM, on which it clears up. A second would break in."""

@@ -49,6 +49,15 @@ class Accounting(BaseModel):
     written: dict[str, int] = {}  # By split.
 
 
+class CheckResult(BaseModel):
+    """One of the spec's `checks`, as a run found it. Only one that merely warns can have failed."""
+
+    check: str
+    passed: bool = True
+    values: dict[str, float | int | None] = {}  # Of the statistics in it, by expression.
+    failed_rows: int = 0
+
+
 class Partition(BaseModel):
     """What one run added."""
 
@@ -58,6 +67,8 @@ class Partition(BaseModel):
     rows: Accounting
     splits: dict[str, SplitFiles]
     quarantine: list[str] = []  # Files of bad records, relative to the dataset.
+    fit: str | None = None  # The folder of the fitted state that it was written with.
+    checks: list[CheckResult] = []
 
     @property
     def paths(self) -> list[str]:
