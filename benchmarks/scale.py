@@ -16,6 +16,7 @@ TIME_GROWTH_LIMIT = 11
 TWO_WORKERS_CASES = ("keyed", "one-file")
 RUNS = 15  # Each of one worker and of two. The medians count.
 TWO_WORKERS_TARGET = 1.6
+SMALL_CSV_LIMIT = 2
 HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
 
 
@@ -28,7 +29,7 @@ def main() -> None:
         parser.error(f"no case {unknown[0]!r}; choose from {', '.join(CASES)}")
 
     compile_code()
-    growth, workers, failed = [], [], []
+    growth, workers, failed, added_seconds = [], [], [], {}
     for name in options.cases or CASES:
         size = max(CASES[name].size // options.shrink, GROWTH)
         try:
@@ -38,10 +39,14 @@ def main() -> None:
             failed.append(name)
             continue
         growth.append(growth_row(name, size, small, large))
+        added_seconds[name] = large.seconds - small.seconds
         if two_workers:
             workers.append(workers_row(name, size, large, two_workers))
     print_table("Ten times the input, one worker", HEADER, growth)
     print_table("A second worker", ["case", "one worker", "two workers", "speed-up"], workers)
+    if {"small-csv", "small-jsonl"} <= added_seconds.keys():
+        ratio = added_seconds["small-csv"] / added_seconds["small-jsonl"]
+        print(f"\nAn added CSV file against one of JSON Lines: {at_most(ratio, SMALL_CSV_LIMIT)}")
     if failed:
         sys.exit(f"FAILED: {', '.join(failed)}")
 

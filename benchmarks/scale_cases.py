@@ -1,5 +1,6 @@
 """Inputs that grow in one way each. A case writes its input in a folder and returns its spec."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from benchmarks import workloads
 from benchmarks.workloads import keyed_columns, words, write_tfrecords
@@ -100,6 +102,46 @@ def gzip_in_and_out(folder: Path, rows: int) -> Spec:
     return spec
 
 
+def small_text_files(suffix: str, folder: Path, files: int) -> Spec:
+    """The keyed job, from CSV or JSON Lines."""
+    for number in range(files):
+        ids = np.arange(ROWS_PER_SMALL_FILE) + number * ROWS_PER_SMALL_FILE
+        table = pa.table(keyed_columns(np.random.default_rng(number), ids)).to_pandas()
+        table = table.assign(key=table.key.str.decode("ascii"), cat=table.cat.str.decode("ascii"))
+        path = _raw(folder) / f"part-{number:05}.{suffix}"
+        if suffix == "csv":
+            table.to_csv(path, index=False)
+        else:
+            table.to_json(path, orient="records", lines=True)
+    return workloads.spec("keyed", folder) | {"source": {"files": str(_raw(folder))}}
+
+
+def json_map(folder: Path, rows: int) -> Spec:
+    """Each line has an object that the job does not use, with one of 2,000 keys."""
+    lines = (json.dumps({"id": row, "seen": {f"k{row % 2_000}": 1}}) for row in range(rows))
+    (_raw(folder) / "part.jsonl").write_text("\n".join(lines))
+    return _spec_by_id(folder, {}) | {"source": {"files": str(_raw(folder))}}
+
+
+def dictionary_parquet(folder: Path, rows: int) -> Spec:
+    """A small file that unfolds: each row holds one of ten strings of 20 kB."""
+    ids, texts = np.arange(rows), [str(digit) * 20_000 for digit in range(10)]
+    table = pa.table({"id": ids, "text": pa.DictionaryArray.from_arrays(ids % 10, texts)})
+    pq.write_table(table, _raw(folder) / "part.parquet", store_schema=False)
+    return _spec_by_id(folder, {"text": "text"}) | {"source": {"files": str(_raw(folder))}}
+
+
+def wide_one_hot(folder: Path, rows: int) -> Spec:
+    """A narrow input whose rows each become 10,000 values."""
+    write_tfrecords(folder / "raw", rows, lambda _, ids: {"id": ids, "x": ids % 10_000}, shards=1)
+    return _spec_by_id(folder, {"x": "one_hot(x, 10000)"})
+
+
+def _raw(folder: Path) -> Path:
+    (folder / "raw").mkdir(parents=True, exist_ok=True)
+    return folder.resolve() / "raw"
+
+
 def _spec_by_id(folder: Path, features: dict[str, str]) -> Spec:
     spec = workloads.spec("keyed", folder) | {"features": {"id": "id"} | features}
     del spec["filter"]
@@ -119,4 +161,9 @@ CASES = {
     "large-records": Case(large_records, 1_000, "records"),
     "token-lists": Case(token_lists, 1_000_000, "rows"),
     "gzip": Case(gzip_in_and_out, 1_000_000, "rows"),
+    "small-jsonl": Case(partial(small_text_files, "jsonl"), 2_000, "files"),
+    "small-csv": Case(partial(small_text_files, "csv"), 2_000, "files"),
+    "json-map": Case(json_map, 100_000, "rows", peak_mb_limit=600),
+    "dictionary-parquet": Case(dictionary_parquet, 50_000, "rows", peak_mb_limit=600),
+    "one-hot": Case(wide_one_hot, 20_000, "rows", peak_mb_limit=600),
 }

@@ -107,9 +107,9 @@ def test_inputs_are_seeded_and_reused_only_at_the_same_size(tmp_path):
 @pytest.mark.parametrize("name", scale_cases.CASES)
 def test_every_scale_case_is_a_job_that_runs(tmp_path, name):
     size = 12
-    rows = {"columns": scale_cases.WIDE_ROWS, "small-files": size * scale_cases.ROWS_PER_SMALL_FILE}
+    rows = size * scale_cases.ROWS_PER_SMALL_FILE if name.startswith("small-") else size
     manifest = shardmill.run(scale_cases.CASES[name].prepare(tmp_path, size), workers=1)
-    assert manifest.rows.read == rows.get(name, size)
+    assert manifest.rows.read == (scale_cases.WIDE_ROWS if name == "columns" else rows)
 
 
 def test_the_report_and_the_chart_give_ratios_of_the_figures(capsys, tmp_path):

@@ -128,9 +128,7 @@ class Sample:
             return scalar
         if scalar == EMPTY:
             return UNKNOWN
-        inner = [max(sorted(lengths), key=lengths.__getitem__) for lengths in levels[1:]]
-        if 0 in inner:
-            return ColumnType("bytes" if scalar == NUMERALS else scalar.dtype, UNKNOWN.shape)
+        inner = [max(sorted(filter(None, one)), key=one.__getitem__) for one in levels[1:]]
         holds_objects = any(one is None and key is not None for one, key in pairwise(route))
         is_list = len(levels[0]) > 1 or 1 in levels[0] or holds_objects
         if scalar in (TEXT, NUMERALS):
