@@ -11,7 +11,7 @@ from shardmill.core.errors import SpecError
 from shardmill.training.elements import Columns, fresh_seeds, require_count, without_autograph
 from shardmill.training.readers.reader import Reader
 from shardmill.training.readers.roles import Roles
-from shardmill.training.readers.windows import Windows
+from shardmill.training.readers.slabs import Windows
 
 AUTOTUNE = tf.data.AUTOTUNE
 _RECORDS_AT_ONCE = 512
