@@ -20,7 +20,7 @@ def row_accounting(rows: Accounting) -> str:
 
 
 def flaws(partitions: Iterable[Partition]) -> str:
-    """With its title, or empty."""
+    """A titled table of missing values, NaNs and unseen keys, or nothing if there are none."""
     counts: dict[tuple[str, str], Counter[str]] = {}
     for partition in partitions:
         for name, split in partition.splits.items():

@@ -22,7 +22,10 @@ def _terminate(*_: object) -> NoReturn:
 
 @contextmanager
 def reporting_failures(as_json: bool = False) -> Iterator[None]:
-    """Also shows the library's log on stderr. Only a bug gets a traceback."""
+    """Around a command: shows the log on stderr, and ends a failure with a message and a code.
+
+    Only a bug gets a traceback.
+    """
 
     def fail(message: str, code: int) -> NoReturn:
         print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)

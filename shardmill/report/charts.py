@@ -16,7 +16,7 @@ def colour(split: str, splits: list[str]) -> str:
 
 
 def bar(share: float, css_class: str, start: float = 0, title: str = "") -> Html:
-    """Its width and start are shares of its container's width."""
+    """A horizontal bar, whose width and start are shares of its container's width."""
     style = f"width:{share:.2%}" + (f";margin-left:{start:.2%}" if start else "")
     return tag("i", f"{css_class} some" if share else css_class, style=style, title=title)
 

@@ -26,6 +26,8 @@ _LARGEST_KEYS = 5
 
 @dataclass
 class FeatureFacts:
+    """What one feature holds in each split."""
+
     name: str
     expression: str
     is_label: bool
@@ -79,6 +81,8 @@ class FeatureFacts:
 
 @dataclass(frozen=True)
 class LargestKeys:
+    """The commonest keys of a vocabulary, or of a statistic per key."""
+
     title: str
     distinct: int
     total: int
@@ -87,6 +91,8 @@ class LargestKeys:
 
 @dataclass(frozen=True)
 class Facts:
+    """What the page and the warnings are made from."""
+
     manifest: Manifest
     features: list[FeatureFacts]
     keys: list[LargestKeys]

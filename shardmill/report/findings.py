@@ -25,13 +25,15 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class Finding:
+    """One warning."""
+
     kind: str
     message: str
     feature: str | None = None
 
 
 def find_warnings(facts: Facts) -> list[Finding]:
-    """The gravest kinds first."""
+    """What may be wrong, the gravest kinds first."""
     found = list(_of_splits(facts.manifest))
     for feature in facts.features:
         checks = (*_of_values(feature), *_of_classes(feature), *_of_drift(feature))
@@ -68,7 +70,7 @@ def _of_splits(manifest: Manifest) -> Iterator[Finding]:
 
 
 def _asked_shares(manifest: Manifest) -> dict[str, float]:
-    """Empty unless the hash alone decides the splits' sizes."""
+    """Each split's share in the spec. Empty unless the hash alone decides the splits' sizes."""
     split = manifest.spec.get("split") or {}
     if split.keys() & {"where", "groups", "folds"} or "downsample" in manifest.spec:
         return {}

@@ -7,7 +7,7 @@ from shardmill.report.text import printable
 
 
 class Html(str):
-    """Markup."""
+    """Text that is markup already, and so is not escaped."""
 
 
 Content = str | Iterable["Content"] | None

@@ -23,7 +23,7 @@ _HEAD = Html(
 
 
 def write_report(dataset: str, target: str | None = None) -> tuple[str, list[Finding]]:
-    """Returns where the page is, and its warnings."""
+    """Write the page. Returns where it is, and its warnings."""
     folder = locations.resolve(dataset, ".").rstrip("/")
     facts = gather_facts(folder)
     warnings = find_warnings(facts)
@@ -101,7 +101,7 @@ def _warnings(warnings: list[Finding], anchors: dict[str, str]) -> Html:
 
 
 def _funnel(rows: Accounting, splits: list[str]) -> Html:
-    """Losses are cut off the right of the rows that were read, and the splits fill the rest."""
+    """What became of the rows read: losses are cut off the right, and splits fill the rest."""
     whole, left = rows.read or 1, rows.read
 
     def line(label: str, count: int, start: int, css_class: str) -> Html:

@@ -19,7 +19,10 @@ _SAMPLED_STRINGS = 256
 
 @dataclass
 class Profile:
-    """The values of tensors and lists are pooled. For text, the numbers describe its length."""
+    """Counts and moments of one column.
+
+    The values of tensors and lists are pooled. For text, the numbers describe its length.
+    """
 
     type: ColumnType
     edges: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))  # Rising.
@@ -121,7 +124,7 @@ def present_values(column: Column) -> Any:
 
 
 def sorted_numbers(values: Any) -> NDArray[Any]:
-    """Flat; for text, the lengths. One sort gives range, distinct values and every histogram."""
+    """The values, or a text's lengths, flat and sorted. That gives range, counts and histogram."""
     if not isinstance(values, np.ndarray):
         values = np.diff(values.buffers()[0])
     narrow = values.dtype.itemsize < 4  # NumPy's vectorised sort needs 32 bits.

@@ -6,12 +6,12 @@ from typing import Any
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, so that data cannot command the terminal."""
+    """The text with control characters escaped, so that data cannot command the terminal."""
     return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
 
 
 def table(rows: Iterable[Sequence[object]], align: str) -> str:
-    """`align` holds < or > for each column. Integers get thousands separators."""
+    """Rows in columns, each aligned by a < or > of `align`. Integers get thousands separators."""
     cells = [
         [f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row]
         for row in rows
@@ -30,7 +30,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    """Never 0% or 100% unless it is exactly that."""
+    """A share as text, never 0% or 100% unless it is exactly that."""
     share = part / whole if whole else 0
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
@@ -53,7 +53,7 @@ def value_text(value: Any, dtype: str = "", width: int = 40) -> str:
 
 
 def rounded(value: float, spread: float) -> str:
-    """To two decimals, if that suits values that are spread this widely."""
+    """The value to two decimals, if that suits values that are spread this widely."""
     suits = isinstance(value, float) and 0.1 < spread < 100 and abs(value) < 1e4
     return f"{value:z.2f}" if suits else value_text(value)
 

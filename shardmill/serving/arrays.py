@@ -133,7 +133,7 @@ def _from_rows(rows: Any, kind: ColumnType) -> Column:
 
 
 def _unflatten(column: Column, kind: ColumnType) -> Column:
-    """Rows may come flat, as in a `tf.Example`. For a scalar that is `[rows, 1]`."""
+    """Rows that came flat, as in a `tf.Example` or as `[rows, 1]`, in the shape of `kind`."""
     shape, offsets = column.type.shape, column.offsets
     if shape == (kind.width,) and not kind.is_list:
         values = column.values.reshape((len(column), *kind.item_shape))
@@ -163,7 +163,7 @@ def write_column(column: Column, like: Any) -> Any:
 
 
 def _to_numpy(column: Column) -> NDArray[Any]:
-    """Missing is None among objects (text and lists), and masked among numbers."""
+    """The column as one array. Missing is None among text and lists, and masked among numbers."""
     values = column.values
     if column.dtype == "bytes":
         values = _objects(values.flat().to_pylist()).reshape(values.shape)

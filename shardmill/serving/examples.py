@@ -11,29 +11,29 @@ from shardmill.serving.tensors import Tensors
 
 
 def stored_dtype(kind: ColumnType) -> tf.DType:
-    """Of the list that holds such values in a `tf.train.Example`."""
+    """The dtype of the list that holds such values in a `tf.train.Example`."""
     return tf.string if kind.dtype == "bytes" else tf.float32 if kind.dtype in FLOATS else tf.int64
 
 
 def parse(
-    serialized: tf.Tensor, inputs: Schema, ragged: Collection[str], packed: Collection[str]
+    serialized: tf.Tensor, inputs: Schema, ragged: Collection[str], raw_encoded: Collection[str]
 ) -> Tensors:
-    """An input that is neither `ragged` nor in every record is an error."""
+    """The inputs as tensors. One that is neither `ragged` nor in every record is an error."""
     features = {}
     for name, kind in inputs.items():
-        dtype = tf.string if name in packed else stored_dtype(kind)
+        dtype = tf.string if name in raw_encoded else stored_dtype(kind)
         features[name] = (
             tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
-            if name in ragged or name in packed
+            if name in ragged or name in raw_encoded
             else tf.io.FixedLenFeature(kind.item_shape, dtype)
         )
     parsed = tf.io.parse_example(serialized, features)
-    for name in inputs.keys() & set(packed):
-        parsed[name] = _unpack(name, parsed[name], inputs[name], name in ragged)
+    for name in inputs.keys() & set(raw_encoded):
+        parsed[name] = _decode(name, parsed[name], inputs[name], name in ragged)
     return parsed
 
 
-def _unpack(name: str, strings: tf.RaggedTensor, kind: ColumnType, ragged: bool) -> tf.Tensor:
+def _decode(name: str, strings: tf.RaggedTensor, kind: ColumnType, ragged: bool) -> tf.Tensor:
     dtype = dtype_of(kind)
     item_bytes = dtype.size * kind.width
     sizes = tf.reduce_sum(tf.cast(tf.strings.length(strings), tf.int64), axis=1)

@@ -1,7 +1,6 @@
 """A fit as a Keras 3 layer. Its config holds the whole fit, so a saved model needs no dataset."""
 
 import base64
-import dataclasses
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,13 @@ from shardmill.transforms.own.function import OwnFunction
 with from_extra("tensorflow"):
     import keras
     import tensorflow as tf
+
+# The keys that saved models have for the fields of `Served`.
+_STORED_NAMES = {
+    "complete": "complete",
+    "packed_inputs": "raw_encoded_inputs",
+    "packed_features": "raw_encoded_features",
+}
 
 
 @keras.saving.register_keras_serializable("shardmill")
@@ -56,24 +62,21 @@ class TransformLayer(keras.layers.Layer):
                 [path.name, base64.b64encode(path.read_bytes()).decode()]
                 for path in sorted(Path(folder).iterdir())
             ]
-        facts = [field.name for field in dataclasses.fields(served) if field.name != "fitted"]
-        return {"name": self.name, "fitted": stored} | {
-            f: sorted(getattr(served, f)) for f in facts
-        }
+        names = {key: sorted(getattr(served, field)) for key, field in _STORED_NAMES.items()}
+        return {"name": self.name, "fitted": stored} | names
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TransformLayer":
-        facts = dict(config)
-        name = facts.pop("name")
         with tempfile.TemporaryDirectory() as folder:
-            for file, content in facts.pop("fitted"):
+            for file, content in config["fitted"]:
                 Path(folder, Path(file).name).write_bytes(base64.b64decode(content))
             fitted = Fitted.load(folder)
-        served = Served(fitted, **{fact: frozenset(names) for fact, names in facts.items()})
+        names = {field: frozenset(config[key]) for key, field in _STORED_NAMES.items()}
+        served = Served(fitted, **names)
         graph = fitted.program.graph
         calls = graph.own_calls(served.features().values())
         graph.functions = {call.name: _custom_object(call.name) for call in calls}
-        return cls(TensorTransform(served), name=name)
+        return cls(TensorTransform(served), name=config["name"])
 
 
 def keras_inputs(transform: TensorTransform, *, dense: bool) -> dict[str, keras.KerasTensor]:

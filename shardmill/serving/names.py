@@ -16,12 +16,12 @@ def input_names(columns: Collection[str], ragged: Collection[str]) -> dict[str, 
     """For each column its name in a signature and, if it is ragged, that of its row splits."""
     taken = _Arguments()
     own = taken.choose({column: column for column in columns})
-    splits = taken.choose({column: own[column] + _ROW_SPLITS for column in ragged})
-    return {one: [own[one], splits[one]] if one in ragged else [own[one]] for one in columns}
+    row_splits = taken.choose({column: own[column] + _ROW_SPLITS for column in ragged})
+    return {one: [names[one] for names in (own, row_splits) if one in names] for one in columns}
 
 
 def output_names(features: Collection[str], ragged: Collection[str]) -> dict[str, list[str]]:
-    """The same for features. An output may have any name, so only row splits give way."""
+    """For each feature its names in a signature. Any is allowed, so only row splits give way."""
     names = {feature: [feature] for feature in features}
     for feature in ragged:
         names[feature].append(next(n for n in _numbered(feature + _ROW_SPLITS) if n not in names))

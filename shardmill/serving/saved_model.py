@@ -23,6 +23,7 @@ _GRAPH, _TFT_COPY = "saved_model.pb", "transform_fn"
 
 
 def export(transform: TensorTransform, folder: str) -> None:
+    """Write the SavedModel, with the copy of it and the schemas that TFT looks for."""
     is_ours = files.exists(locations.join(folder, _TFT_COPY, _GRAPH))
     if files.exists(locations.join(folder, _GRAPH)) != is_ours:
         raise SpecError(f"{folder} holds a SavedModel that is not such an export; choose another")
@@ -48,8 +49,8 @@ def _module(transform: TensorTransform) -> tuple[tf.Module, dict[str, Any]]:
         return transform(inputs)
 
     def examples(examples: tf.Tensor) -> Tensors:
-        ragged, packed = served.ragged_inputs, served.packed_inputs
-        return transform(parse(examples, transform.inputs, ragged, packed))
+        ragged, raw_encoded = served.ragged_inputs, served.raw_encoded_inputs
+        return transform(parse(examples, transform.inputs, ragged, raw_encoded))
 
     def flat_raw(*tensors: tf.Tensor) -> Tensors:
         parts = tf.nest.pack_sequence_as(list(specs.values()), tensors, expand_composites=True)
@@ -80,7 +81,7 @@ def _module(transform: TensorTransform) -> tuple[tf.Module, dict[str, Any]]:
 
 
 def _flat(tensors: Tensors, names: dict[str, list[str]]) -> Tensors:
-    """Servers pass only dense tensors, so a ragged one is its values and its row splits."""
+    """The tensors, with each ragged one as its values and row splits: servers pass only dense."""
     flat: Tensors = {}
     for column, tensor in tensors.items():
         flat |= zip(names[column], tf.nest.flatten(tensor, expand_composites=True), strict=True)
@@ -104,10 +105,10 @@ def _schemas(transform: TensorTransform, module: tf.Module) -> dict[str, str]:
         for name, kind in features.items()
         if name not in outputs and (kind.is_list or name not in served.complete)
     }
-    schemas = {"transformed_metadata": schema_text(features, ragged, served.packed_features)}
+    schemas = {"transformed_metadata": schema_text(features, ragged, served.raw_encoded_features)}
     # TFT hands parsed records straight to the function, so they must need no converting.
     if not any(
-        name in served.packed_inputs
+        name in served.raw_encoded_inputs
         or stored_dtype(kind) != dtype_of(kind)
         or (name in ragged_inputs and kind.item_shape)
         for name, kind in transform.inputs.items()

@@ -25,8 +25,8 @@ class Served:
 
     fitted: Fitted
     complete: frozenset[str] = frozenset()  # Features that the job wrote in every row.
-    packed_inputs: frozenset[str] = frozenset()  # In a tf.Example, they are little-endian bytes.
-    packed_features: frozenset[str] = frozenset()
+    raw_encoded_inputs: frozenset[str] = frozenset()  # Little-endian bytes in a tf.Example.
+    raw_encoded_features: frozenset[str] = frozenset()
 
     @classmethod
     def open(cls, path: str) -> "Served":

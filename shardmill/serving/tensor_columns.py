@@ -17,7 +17,7 @@ def dtype_of(kind: ColumnType) -> tf.DType:
 
 
 def as_tensor(name: str, value: Any, kind: ColumnType) -> Any:
-    """A dense tensor, or one whose only ragged axis is the second."""
+    """The value as a dense tensor, or as one whose only ragged axis is the second."""
     if isinstance(value, tf.SparseTensor):
         value = tf.RaggedTensor.from_sparse(value)
     if isinstance(value, tf.RaggedTensor):
@@ -95,7 +95,7 @@ def _in_rows(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> Col
 
 
 def _conform(xp: TensorBackend, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """As in a job, a float may be rounded to a narrower one, and no other value may change."""
+    """The values in `dtype`. As in a job, floats may be rounded, and nothing else may change."""
     if values.dtype == dtype:
         return values
     converted = tf.cast(values, dtype)
@@ -107,7 +107,7 @@ def _conform(xp: TensorBackend, values: tf.Tensor, dtype: tf.DType) -> tf.Tensor
 
 
 def to_tensor(xp: TensorBackend, column: Column) -> Any:
-    """Dense, or ragged if the column is a list or can be missing."""
+    """The column as a dense tensor, or a ragged one if it is a list or can be missing."""
     values, offsets = column.values, column.offsets
     if offsets is None and column.valid is None:
         return values

@@ -61,7 +61,7 @@ class TensorTransform:
         return dict(zip(features, outputs, strict=True))
 
     def function(self, specs: list[tf.TypeSpec], labels: bool = False) -> Any:
-        """From a list of the inputs to a list of the features."""
+        """The traced function from a list of the inputs to a list of the features."""
         key = (*specs, labels)
         if key not in self._functions:
             # Inlined beside a fixed batch size, x / 49 would be optimised to x * (1 / 49).

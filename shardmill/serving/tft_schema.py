@@ -10,13 +10,13 @@ from shardmill.serving.examples import stored_dtype
 _TYPES = {tf.string: "BYTES", tf.float32: "FLOAT", tf.int64: "INT"}
 
 
-def schema_text(columns: Schema, ragged: Collection[str], packed: Collection[str]) -> str:
-    """Describes records. Written as text, so that exporting needs no TensorFlow Metadata."""
+def schema_text(columns: Schema, ragged: Collection[str], raw_encoded: Collection[str]) -> str:
+    """The schema of such records, as text, so that exporting needs no TensorFlow Metadata."""
     lines, representations = [], []
     for name, kind in columns.items():
         quoted = '"' + "".join(_escape(byte) for byte in name.encode()) + '"'
-        stored = _TYPES[tf.string if name in packed else stored_dtype(kind)]
-        sizes = () if name in packed else kind.item_shape
+        stored = _TYPES[tf.string if name in raw_encoded else stored_dtype(kind)]
+        sizes = () if name in raw_encoded else kind.item_shape
         shape = ""
         if name in ragged:
             parts = "".join(f" partition {{ uniform_row_length: {size} }}" for size in sizes)

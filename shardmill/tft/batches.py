@@ -24,7 +24,7 @@ _Lists = dict[str, Column]  # The columns of one input, each as a flat list a ro
 
 
 def adapter_config(inputs: Inputs, whole: Inputs | None = None) -> tfxio.TensorAdapterConfig:
-    """Batches hold the columns of `inputs`. The function is traced with the tensors of `whole`."""
+    """How batches become `inputs`. The function is traced with all the tensors of `whole`."""
     fields = {}
     for name, one in inputs.items():
         dtypes = {column: kind.dtype for column, kind in one.columns.items()}
@@ -68,7 +68,7 @@ def list_batch(rows: Rows, inputs: Inputs) -> pa.RecordBatch:
 
 
 def _field(name: str, column: str) -> str:
-    """Two inputs may read one column, and each may fill or reorder it."""
+    """A column's field in a batch. Each input has its own, since it may fill or reorder it."""
     return repr((name, column))
 
 
@@ -107,7 +107,7 @@ def _dense(one: Input, flat: Column, rows: Rows) -> Column:
 
 
 def _sparse(one: Input, lists: _Lists, rows: Rows) -> _Lists:
-    """In the order of the indices, as TensorFlow's parser gives them when serving."""
+    """The columns checked and sorted by index, as TensorFlow's parser gives them when serving."""
     counts = np.diff(lists[one.column].offsets)
     owners = np.repeat(np.arange(len(rows)), counts)
     for name, size in zip(one.indices, one.shape, strict=True):
@@ -126,14 +126,14 @@ def _sparse(one: Input, lists: _Lists, rows: Rows) -> _Lists:
 
 
 def _step_lengths(column: Column, flat: Column) -> Column:
-    """A feature list is read as a list of steps that are equally long."""
+    """The length of each step of a feature list, which its column has all equal."""
     width = column.type.width
     offsets = flat.offsets // width
     return Column("int64", np.full(offsets[-1], width), None, offsets)
 
 
 def _check_partitions(one: Input, lists: _Lists, rows: Rows) -> None:
-    """From the values outwards, each partition must divide a row's items exactly."""
+    """Refuse the rows whose values the partitions do not divide exactly."""
     counts: NDArray[np.int64] = np.diff(lists[one.column].offsets)
     for partition in reversed(one.partitions):
         if isinstance(partition, int):

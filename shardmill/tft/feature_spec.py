@@ -57,7 +57,7 @@ def _open_schema(given: Any, folder: str) -> schema_pb2.Schema:
 
 
 def _from_feature(name: str, feature: Any) -> Input:
-    """By way of a schema, so that it means what it means to TFT, which takes no default."""
+    """A `tf.io` feature as an input. All but its default goes through TFT's own conversion."""
     try:
         is_dense, plain = isinstance(feature, tf.io.FixedLenFeature), feature
         if is_dense:

@@ -14,7 +14,7 @@ _INDICES = ColumnType("int64", (None,))
 
 @dataclass(frozen=True)
 class Input:
-    """One of those tensors, as a `tf.io` feature would describe it. Its fields are JSON values."""
+    """One tensor that the function gets, and its columns. The fields are JSON values."""
 
     form: Literal["dense", "varlen", "sparse", "ragged", "steps"]  # Steps are a feature list's.
     column: str  # That of its values.
@@ -42,7 +42,7 @@ class Input:
         return own | dict.fromkeys([*self.indices, *lengths], _INDICES)
 
     def representation(self, rename: Callable[[str], str]) -> schema_pb2.TensorRepresentation:
-        """For a TensorAdapter, whose batches hold the columns under other names."""
+        """The input as a TensorAdapter takes it, where `rename` gives each column's field."""
         values, shape = rename(self.column), {"dim": [{"size": size} for size in self.shape]}
         tensor: dict[str, Any]
         if self.form == "dense":
@@ -91,7 +91,7 @@ def check_columns(inputs: Inputs, schema: Schema, owner: str, at: tuple[str, ...
 
 
 def _fits(found: ColumnType, wanted: ColumnType) -> bool:
-    """Integers may become floats, and a row's values may take another shape."""
+    """Whether a column can be given so. Integers may become floats, and rows be reshaped."""
     dtypes = tft_dtype(found), wanted.dtype
     return _holds(found, wanted) and dtypes in (("int64", "float32"), (wanted.dtype,) * 2)
 

@@ -108,14 +108,14 @@ def _analyze(keys: tf.Tensor, values: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def _flat_pairs(keys: tf.Tensor, values: tf.Tensor) -> list[tf.Tensor]:
-    """Two vectors. Transposed, a row's key is broadcast over the row's values."""
+    """The keys and values as two vectors, with a row's key repeated for each of its values."""
     values = tf.transpose(values)
     keys = tf.broadcast_to(tf.transpose(keys), tf.shape(values))
     return [tf.reshape(keys, [-1]), tf.reshape(values, [-1])]
 
 
 class _StatisticsPerKey(beam.PTransform):
-    """From batches of keys and values, a PCollection of one array for each field."""
+    """Reduces batches of keys and values to a PCollection of one array for each field."""
 
     def __init__(self, text_keys: bool) -> None:
         super().__init__()

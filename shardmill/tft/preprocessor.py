@@ -54,10 +54,12 @@ class TftPreprocessor:
         function, written = self._function, locations.join(scratch, "output")
         config = adapter_config(self._analyzed, self._whole)
         with function.tracing(), tft_beam.Context(scratch):
-            fitted = (train, config) | tft_beam.AnalyzeDataset(function)
+            transform_fn = (train, config) | tft_beam.AnalyzeDataset(function)
         publish = partial(saved.publish, written, folder, self._transformed, self._raw_schema)
         return (
-            fitted | tft_beam.WriteTransformFn(written) | "Publish" >> beam.Map(lambda _: publish())
+            transform_fn
+            | tft_beam.WriteTransformFn(written)
+            | "Publish" >> beam.Map(lambda _: publish())
         )
 
     def apply(self, rows: Rows, folder: str) -> dict[str, Column]:
@@ -114,7 +116,7 @@ def _only(inputs: Inputs, names: list[str]) -> Inputs:
 
 
 def reuse(folder: str, schema: Schema) -> TftPreprocessor:
-    """For the fit in `folder`, which holds all of the function that is still needed."""
+    """A preprocessor that applies the fit in `folder`, and so needs no code."""
     run = uuid.uuid4().hex
     fit = saved.open_fit(folder, run)
     check_columns(fit.needed, schema, "the fit", ("fitted",))
@@ -122,6 +124,8 @@ def reuse(folder: str, schema: Schema) -> TftPreprocessor:
 
 
 class _Tensors(dict[str, Any]):
+    """The function's inputs, with advice for a misspelt name."""
+
     def __missing__(self, name: str) -> Any:
         raise KeyError(f"no column {name!r}; {did_you_mean(str(name), self)}")
 

@@ -49,7 +49,7 @@ def publish(written: str, folder: str, needed: Inputs, raw_schema: bytes) -> Non
 
 
 def _to_json(name: str, one: Input) -> str | dict[str, Any]:
-    """The column's type, where that says it all."""
+    """The input as it is stored: only its column's type, where that says it all."""
     kind = one.columns[one.column]
     return str(kind) if one == Input.of_column(name, kind) else asdict(one)
 
@@ -120,7 +120,7 @@ class SavedFit:
         return self._model.apply_transform_model(tensors)
 
     def _blame(self, rows: Rows, error: tf.errors.OpError) -> RowError:
-        """Halve the batch until the first row that fails is left."""
+        """The error of the first row that fails, found by halving the batch."""
         while len(rows) > 1:
             half = len(rows) // 2
             try:

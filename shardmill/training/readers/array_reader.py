@@ -16,13 +16,15 @@ from shardmill.io.storage import files
 from shardmill.serving.raw_tensors import decode_numbers
 from shardmill.training.elements import Columns
 from shardmill.training.readers.reachable import check_reachable
-from shardmill.training.readers.reader import Reader, Spans, Task, block_ranges, read_blocks
+from shardmill.training.readers.reader import Locator, Reader, Spans, block_ranges, read_blocks
 
 _FORTRAN_PASS_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class ArrayFile:
+    """A `.npy` file whose header has been read and checked."""
+
     path: str
     size: int
     header: Header
@@ -61,7 +63,7 @@ class ArrayColumn:
         self._forms = list(dict.fromkeys(_form(array) for array in filled))
         self.dtype = tf.as_dtype(np.result_type(*(dtype.name for dtype, _ in self._forms)))
 
-    def tasks(self, spans: Spans) -> Task:
+    def locators(self, spans: Spans) -> Locator:
         headers = [array.header for array in self.arrays]
         size = spans.pick([array.size for array in self.arrays])
         offset = spans.pick([header.data_offset for header in headers])
@@ -79,13 +81,13 @@ class ArrayColumn:
             ),
         }
 
-    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+    def read(self, locator: Locator, spans: Spans) -> tf.data.Dataset:
         """Blocks of exactly `spans.block_rows` rows, but for the last, so that columns align."""
-        readers = [partial(self._read_form, task, *form) for form in self._forms]
-        blocks = tf.switch_case(task["form"], readers) if readers[1:] else readers[0]()
+        readers = [partial(self._read_form, locator, *form) for form in self._forms]
+        blocks = tf.switch_case(locator["form"], readers) if readers[1:] else readers[0]()
         return blocks.rebatch(spans.block_rows)
 
-    def _read_form(self, task: Task, dtype: np.dtype, is_fortran: bool) -> tf.data.Dataset:
+    def _read_form(self, locator: Locator, dtype: np.dtype, is_fortran: bool) -> tf.data.Dataset:
         def decode(data: tf.Tensor) -> tf.Tensor:
             numbers = decode_numbers(
                 data, tf.as_dtype(dtype.name), little_endian=dtype.str[0] != ">"
@@ -93,17 +95,17 @@ class ArrayColumn:
             return tf.cast(numbers, self.dtype)
 
         if not is_fortran:
-            blocks = read_blocks(task["path"], task["ranges"])
+            blocks = read_blocks(locator["path"], locator["ranges"])
             return blocks.map(lambda block: tf.reshape(decode(block), [-1, *self.shape]))
 
         # Each position in a row is one stripe of the file, and TensorFlow cannot seek. So every
         # pass runs through all the stripes, and keeps a range of rows from each.
-        width, (first, end) = math.prod(self.shape), task["rows"]
+        width, (first, end) = math.prod(self.shape), locator["rows"]
         pass_rows = max(_FORTRAN_PASS_BYTES // (width * dtype.itemsize), 1)
 
         def one_pass(start: tf.Tensor) -> tf.data.Dataset:
             wanted = start * dtype.itemsize, tf.minimum(end - start, pass_rows) * dtype.itemsize
-            stripes = tf.data.FixedLengthRecordDataset(task["path"], *task["stripes"])
+            stripes = tf.data.FixedLengthRecordDataset(locator["path"], *locator["stripes"])
             return stripes.map(lambda stripe: tf.strings.substr(stripe, *wanted)).batch(width)
 
         passes = tf.data.Dataset.range(first, end, pass_rows).flat_map(one_pass)
@@ -117,6 +119,8 @@ def _form(array: ArrayFile) -> tuple[np.dtype, bool]:
 
 
 class ArrayReader(Reader):
+    """Reads aligned columns of `.npy` files, and transforms each slab of them."""
+
     def __init__(
         self, columns: dict[str, ArrayColumn], transform: Callable[[Columns], Columns]
     ) -> None:
@@ -139,12 +143,12 @@ class ArrayReader(Reader):
         self._columns = columns
         self._transform = transform
 
-    def tasks(self, spans: Spans) -> Task:
-        return {name: column.tasks(spans) for name, column in self._columns.items()}
+    def locators(self, spans: Spans) -> Locator:
+        return {name: column.locators(spans) for name, column in self._columns.items()}
 
-    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
-        blocks = {name: column.read(task[name], spans) for name, column in self._columns.items()}
+    def read(self, locator: Locator, spans: Spans) -> tf.data.Dataset:
+        blocks = {name: column.read(locator[name], spans) for name, column in self._columns.items()}
         return tf.data.Dataset.zip(blocks)
 
-    def unpack(self, window: Columns) -> Columns:
-        return self._transform(window)
+    def decode(self, slab: Columns) -> Columns:
+        return self._transform(slab)

@@ -3,18 +3,19 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Unpack
 
 import tensorflow as tf
 
 from shardmill.core import locations
 from shardmill.core.errors import SpecError
 from shardmill.io.storage import files as file_access
+from shardmill.serving import Transform, load_transform
 from shardmill.training.elements import Columns, require_columns
 from shardmill.training.readers.array_reader import ArrayColumn, ArrayFile, ArrayReader
-from shardmill.training.readers.feed import Feed
+from shardmill.training.readers.feed import Feed, FeedOptions
 from shardmill.training.readers.roles import Names, Roles
-from shardmill.training.readers.scalers import is_scaler, scale
+from shardmill.training.readers.scalers import Scaler, is_scaler, scale
 
 Globs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -22,12 +23,12 @@ Globs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 def load_npy(
     files: Globs | Mapping[str, Globs],
     *,
-    transform: Any = None,
+    transform: str | os.PathLike[str] | Transform | Scaler | None = None,
     columns: Names | None = None,
     label: Names | None = None,
     weight: str | None = None,
     autoencode: bool = False,
-    **options: Any,
+    **options: Unpack[FeedOptions],
 ) -> tf.data.Dataset:
     """Stream .npy files of any size. Their rows are the column `x`.
 
@@ -60,26 +61,24 @@ def _open(globs: Globs) -> list[ArrayFile]:
         return list(pool.map(ArrayFile.open, unique))
 
 
-def _as_function(transform: Any, arrays: dict[str, ArrayColumn]) -> Callable[[Columns], Columns]:
+def _as_function(transform: object, arrays: dict[str, ArrayColumn]) -> Callable[[Columns], Columns]:
     if transform is None:
         return lambda batch: batch
     if is_scaler(transform):
         require_columns(["x"], arrays)
         return lambda batch: {**batch, "x": scale(transform, batch["x"])}
     if isinstance(transform, str | os.PathLike):
-        from shardmill.serving import load_transform
-
         transform = load_transform(transform)
-    if not hasattr(transform, "apply_tensors"):
+    if not isinstance(transform, Transform):
         raise SpecError(
             "transform must be a dataset's path, the result of load_transform, or a scikit-learn "
             f"MinMaxScaler or StandardScaler, not a {type(transform).__name__}"
         )
     require_columns(transform.inputs, arrays)
-    for name, fitted in transform.inputs.items():
-        if fitted.shape != arrays[name].shape:
+    for name, kind in transform.inputs.items():
+        if kind.shape != arrays[name].shape:
             raise SpecError(
-                f"the transform was fitted on {name!r} of shape {fitted.shape}, but "
+                f"the transform was fitted on {name!r} of shape {kind.shape}, but "
                 f"{arrays[name].arrays[0].path} has rows of shape {arrays[name].shape}"
             )
 

@@ -12,7 +12,7 @@ from shardmill.io.dataset.manifest import Shard
 from shardmill.io.formats.tfrecord.features import Feature
 from shardmill.serving.raw_tensors import decode_numbers
 from shardmill.training.elements import Columns
-from shardmill.training.readers.reader import Reader, Spans, Task, read_strings
+from shardmill.training.readers.reader import Locator, Reader, Spans, read_strings
 
 _LIST_TYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 
@@ -22,6 +22,8 @@ def dtype_of(feature: Feature) -> tf.DType:
 
 
 class ExampleReader(Reader):
+    """Reads shards of any layout and compression, a record at a time."""
+
     must_parse = True
 
     def __init__(
@@ -41,15 +43,15 @@ class ExampleReader(Reader):
             for name, feature in features.items()
         }
 
-    def tasks(self, spans: Spans) -> Task:
+    def locators(self, spans: Spans) -> Locator:
         return {"path": spans.paths(self._paths), "start": spans.starts, "rows": spans.rows}
 
-    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+    def read(self, locator: Locator, spans: Spans) -> tf.data.Dataset:
         records = read_strings(
-            tf.raw_ops.TFRecordDataset, task["path"], compression_type=self._compression
+            tf.raw_ops.TFRecordDataset, locator["path"], compression_type=self._compression
         )
         if spans.rows.sum() < sum(self.file_rows):
-            records = records.skip(task["start"]).take(task["rows"])
+            records = records.skip(locator["start"]).take(locator["rows"])
         return records.batch(spans.block_rows)
 
     def parse(self, rows: tf.Tensor) -> Columns:

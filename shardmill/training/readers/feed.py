@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ from shardmill.core.errors import SpecError
 from shardmill.training.elements import Columns, fresh_seeds, require_count, without_autograph
 from shardmill.training.readers.reader import Reader
 from shardmill.training.readers.roles import Roles
-from shardmill.training.readers.slabs import Windows
+from shardmill.training.readers.slabs import Slabs
 
 AUTOTUNE = tf.data.AUTOTUNE
 _RECORDS_AT_ONCE = 512
@@ -19,9 +19,23 @@ _RECORDS_AT_ONCE = 512
 Worker: TypeAlias = tuple[int, int] | tf.distribute.InputContext
 
 
+class FeedOptions(TypedDict, total=False):
+    """The keyword arguments that make a `Feed`."""
+
+    batch_size: int | None
+    shuffle: bool
+    seed: int
+    epochs: int | None
+    drop_remainder: bool
+    where: Callable[[Columns], tf.Tensor] | None
+    cache: bool
+    prefetch: bool | Literal["device"]
+    worker: Worker | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Feed:
-    """The options that `load` documents."""
+    """How rows reach a model: their batches, order and epochs. `load` documents each option."""
 
     batch_size: int | None = None
     shuffle: bool = False
@@ -46,9 +60,9 @@ class Feed:
     @without_autograph
     def dataset(self, reader: Reader, roles: Roles) -> tf.data.Dataset:
         share = _share_of(reader.file_rows, *self._place())
-        # Where it can, one function does all for a window, and a batch is then only a view of it.
+        # Where it can, one function does all for a slab, and a batch is then only a view of it.
         finish = (lambda rows: rows) if reader.must_parse else roles.assign
-        windows = Windows(
+        slabs = Slabs(
             reader,
             share,
             batch_size=self.batch_size or 1,
@@ -70,9 +84,9 @@ class Feed:
             # A checkpoint forgets the steps that have run dry, and their count of epochs with them.
             # So all chance comes from one outermost step, which lasts as long as the epoch.
             seeds = fresh_seeds(self.seed).take(1)
-            elements = seeds.flat_map(lambda seed: batched(windows.shuffled(seed)))
+            elements = seeds.flat_map(lambda seed: batched(slabs.shuffled(seed)))
         else:
-            elements = batched(windows.in_order())
+            elements = batched(slabs.in_order())
         if self.where is None:
             whole, rest = divmod(int(share[:, 2].sum()), self.batch_size or 1)
             count = whole + (rest > 0 and not self._drops_remainder)

@@ -10,11 +10,11 @@ from shardmill.io.dataset.manifest import Shard
 from shardmill.io.formats.tfrecord.features import Feature, Layout
 from shardmill.training.elements import Columns
 from shardmill.training.readers.example_reader import dtype_of
-from shardmill.training.readers.reader import Reader, Spans, Task, block_ranges, read_blocks
+from shardmill.training.readers.reader import Locator, Reader, Spans, block_ranges, read_blocks
 
 
 class LayoutReader(Reader):
-    """Shards with a layout each. Blocks are decoded as they are read, and can then be mixed."""
+    """Reads shards with a layout each. Blocks are decoded as they come, and can then be mixed."""
 
     def __init__(
         self, shards: list[Shard], layouts: list[Layout], features: dict[str, Feature]
@@ -27,7 +27,7 @@ class LayoutReader(Reader):
         self._shards = shards
         self._layouts = layouts
 
-    def tasks(self, spans: Spans) -> Task:
+    def locators(self, spans: Spans) -> Locator:
         record_bytes = spans.pick([layout.record_bytes for layout in self._layouts])
         file_bytes = spans.pick([shard.bytes for shard in self._shards])
         return {
@@ -37,9 +37,9 @@ class LayoutReader(Reader):
             "slots": spans.pick([self._slots(layout) for layout in self._layouts], np.int32),
         }
 
-    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
-        blocks = read_blocks(task["path"], task["ranges"])
-        return blocks.map(lambda block: self._cut(block, task["record_bytes"], task["slots"]))
+    def read(self, locator: Locator, spans: Spans) -> tf.data.Dataset:
+        blocks = read_blocks(locator["path"], locator["ranges"])
+        return blocks.map(lambda block: self._cut(block, locator["record_bytes"], locator["slots"]))
 
     def _slots(self, layout: Layout) -> list[tuple[int, int]]:
         slots = (layout.slots[name] for name in self._features)
@@ -54,21 +54,21 @@ class LayoutReader(Reader):
 
 
 class SingleLayoutReader(LayoutReader):
-    """Shards that share one layout. Blocks stay strings until a whole window is decoded at once."""
+    """Reads shards that share one layout. Blocks stay strings until a whole slab is decoded."""
 
-    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
-        return read_blocks(task["path"], task["ranges"])
+    def read(self, locator: Locator, spans: Spans) -> tf.data.Dataset:
+        return read_blocks(locator["path"], locator["ranges"])
 
     def join(self, blocks: tf.data.Dataset, count: int, block_rows: int) -> tf.data.Dataset:
         return blocks.batch(count)
 
-    def unpack(self, window: tf.Tensor) -> Columns:
-        sizes = tf.strings.length(window)
-        # decode_raw wants strings of one size. Joining is a copy that most windows can do without.
+    def decode(self, slab: tf.Tensor) -> Columns:
+        sizes = tf.strings.length(slab)
+        # decode_raw wants strings of one size. Joining is a copy that most slabs can do without.
         blocks = tf.cond(
             tf.reduce_min(sizes, 0) == tf.reduce_max(sizes, 0),
-            lambda: window,
-            lambda: tf.strings.reduce_join(window, keepdims=True),
+            lambda: slab,
+            lambda: tf.strings.reduce_join(slab, keepdims=True),
         )
         return self._cut(blocks, self.row_bytes, self._slots(self._layouts[0]))
 

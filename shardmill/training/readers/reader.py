@@ -13,7 +13,7 @@ from shardmill.training.elements import Columns
 _READ_BYTES = 64 << 10
 
 
-Task = dict[str, Any]  # What a reader needs to know about one span, as tensors.
+Locator = dict[str, Any]  # What a reader needs to know about one span, as tensors.
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Spans:
 
 
 class Reader(ABC):
-    """Files -> blocks -> windows of rows -> batches of columns.
+    """Reads one file format: files -> blocks -> slabs of rows -> batches of columns.
 
-    A format decodes at whichever of `read`, `unpack` and `parse` is cheapest for it.
+    A format does its work in whichever of `read`, `decode` and `parse` is cheapest for it.
     """
 
     file_rows: list[int]
@@ -44,30 +44,30 @@ class Reader(ABC):
     must_parse = False  # Whether `parse` has work to do. Its ragged results cannot be rebatched.
 
     @abstractmethod
-    def tasks(self, spans: Spans) -> Task:
-        """The tasks of all spans, stacked.
+    def locators(self, spans: Spans) -> Locator:
+        """The locators of all spans, stacked.
 
         Work that is done here needs no ops, and each op delays the start of every epoch.
         """
 
     @abstractmethod
-    def read(self, task: Task, spans: Spans) -> tf.data.Dataset:
+    def read(self, locator: Locator, spans: Spans) -> tf.data.Dataset:
         """The blocks of one span, in order."""
 
     def join(self, blocks: tf.data.Dataset, count: int, block_rows: int) -> tf.data.Dataset:
-        """Windows of at most `count * block_rows` rows."""
+        """Slabs of at most `count * block_rows` rows."""
         return blocks.rebatch(count * block_rows)
 
-    def unpack(self, window: Any) -> Any:
-        """A window as dense tensors with one row for each record."""
-        return window
+    def decode(self, slab: Any) -> Any:
+        """A slab as dense tensors with one row for each record."""
+        return slab
 
     def parse(self, rows: Any) -> Columns:
-        """Rows of an unpacked window as columns."""
+        """Rows of an decoded slab as columns."""
         return rows
 
 
-def block_ranges(spans: Spans, file_bytes: Any, data_offset: Any, row_bytes: Any) -> Task:
+def block_ranges(spans: Spans, file_bytes: Any, data_offset: Any, row_bytes: Any) -> Locator:
     """Where the blocks lie, if rows are of equal size. The arguments go by span."""
     # The short block goes first, because TensorFlow reaches an offset by reading up to it.
     short_rows = (spans.rows - 1) % spans.block_rows + 1
@@ -79,7 +79,7 @@ def block_ranges(spans: Spans, file_bytes: Any, data_offset: Any, row_bytes: Any
     }
 
 
-def read_blocks(path: tf.Tensor, ranges: Task) -> tf.data.Dataset:
+def read_blocks(path: tf.Tensor, ranges: Locator) -> tf.data.Dataset:
     """One string for each block."""
     short, full = (
         read_strings(

@@ -12,6 +12,8 @@ Names = str | Sequence[str]  # One name stands for a bare tensor, and a list for
 
 @dataclass(frozen=True)
 class Roles:
+    """The columns that a model takes as features, label and weight."""
+
     columns: Names | None
     label: Names | None
     weight: str | None
@@ -30,7 +32,7 @@ class Roles:
         return list(dict.fromkeys(names))
 
     def assign(self, batch: Columns) -> Any:
-        """`features`, `(features, label)` or `(features, label, weight)`."""
+        """The batch as `features`, `(features, label)` or `(features, label, weight)`."""
         self.used(batch)
         features = self._features(batch)
         roles = [features, features if self.autoencode else self.label, self.weight]

@@ -2,14 +2,20 @@
 
 import math
 import sys
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import tensorflow as tf
 
 from shardmill.core.errors import SpecError
 
 
-def is_scaler(candidate: Any) -> bool:
+class Scaler(Protocol):
+    """A `MinMaxScaler` or `StandardScaler`, for type checkers that do not have scikit-learn."""
+
+    def inverse_transform(self, values: Any, /) -> Any: ...
+
+
+def is_scaler(candidate: object) -> TypeGuard[Scaler]:
     # Whoever holds a scaler has imported this module, and nobody else needs scikit-learn.
     module = sys.modules.get("sklearn.preprocessing")
     return module is not None and isinstance(candidate, module.MinMaxScaler | module.StandardScaler)

@@ -1,8 +1,8 @@
-"""One epoch of a Reader's rows, a window at a time.
+"""One epoch of a Reader's rows, a slab at a time.
 
 Shuffling has three levels, so that no iterator has to step over single records: files are read in
 a random order and several at once, their blocks pass through a buffer, and the rows of each
-window of blocks are permuted together.
+slab of blocks are permuted together.
 """
 
 import math
@@ -18,12 +18,14 @@ from shardmill.training.readers.reader import Reader, Spans
 _OPEN_FILES = 16
 _BLOCK_BYTES = 128 << 10
 _BLOCK_ROWS = 512
-_WINDOW_BYTES = 1 << 20  # Small enough to be decoded and permuted inside the CPU's cache.
-_WINDOW_BLOCKS = 16  # At least.
+_SLAB_BYTES = 1 << 20  # Small enough to be decoded and permuted inside the CPU's cache.
+_SLAB_BLOCKS = 16  # At least.
 _BUFFER_BYTES = 16 << 20
 
 
-class Windows:
+class Slabs:
+    """A worker's share of the rows, as slabs in stored or in shuffled order."""
+
     def __init__(
         self,
         reader: Reader,
@@ -35,61 +37,61 @@ class Windows:
         finish: Callable[[Any], Any],
     ) -> None:
         self._reader, self._where, self._finish = reader, where, finish
-        fitting_rows = max(_BLOCK_BYTES // reader.row_bytes, 1)
-        block_rows = min(2 ** int(math.log2(fitting_rows)), _BLOCK_ROWS)
-        window_rows = max(
-            _WINDOW_BYTES // reader.row_bytes, min(4 * batch_size, int(share[:, 2].sum()))
+        room = max(_BLOCK_BYTES // reader.row_bytes, 1)
+        block_rows = min(2 ** int(math.log2(room)), _BLOCK_ROWS)
+        slab_rows = max(
+            _SLAB_BYTES // reader.row_bytes, min(4 * batch_size, int(share[:, 2].sum()))
         )
-        self._window_blocks = max(math.ceil(window_rows / block_rows), _WINDOW_BLOCKS)
+        self._slab_blocks = max(math.ceil(slab_rows / block_rows), _SLAB_BLOCKS)
         self._spans = Spans(share[:, 0], share[:, 1], share[:, 2], block_rows)
-        self._tasks = tf.data.Dataset.from_tensor_slices(reader.tasks(self._spans))
-        self._cached = self._read(self._tasks, 1).cache() if cache else None
+        self._locators = tf.data.Dataset.from_tensor_slices(reader.locators(self._spans))
+        self._cached = self._read(self._locators, 1).cache() if cache else None
 
     def in_order(self) -> tf.data.Dataset:
-        blocks = self._read(self._tasks, 1) if self._cached is None else self._cached
+        blocks = self._read(self._locators, 1) if self._cached is None else self._cached
         return self._prepare(self._join(blocks), lambda rows: rows)
 
     def shuffled(self, seed: tf.Tensor) -> tf.data.Dataset:
         block_rows = self._spans.block_rows
         if self._cached is None:
-            tasks = _shuffle(self._tasks, len(self._spans.files) + 1, (seed, 1))
+            locators = _shuffle(self._locators, len(self._spans.files) + 1, (seed, 1))
             buffer = _BUFFER_BYTES // (block_rows * self._reader.row_bytes)
-            blocks, buffer = self._read(tasks, _OPEN_FILES), max(buffer, 2 * self._window_blocks)
+            blocks, buffer = self._read(locators, _OPEN_FILES), max(buffer, 2 * self._slab_blocks)
         else:
             blocks, buffer = self._cached, int(np.ceil(self._spans.rows / block_rows).sum()) + 1
         # Drawing a permutation costs as much as applying it. So there is one, frozen like all of
-        # RandomState's stream, and each window rotates its values by a random amount.
-        most_rows = self._window_blocks * block_rows
+        # RandomState's stream, and each slab rotates its values by a random amount.
+        most_rows = self._slab_blocks * block_rows
         drawn = np.random.RandomState(0).permutation(most_rows).astype(np.int32)
 
         def permute(rows: Any, turn: tf.Tensor) -> Any:
             order = (drawn + tf.cast(turn % most_rows, tf.int32)) % most_rows
             return take_rows(rows, mask_rows(order, order < _row_count(rows)))
 
-        windows = self._join(_shuffle(blocks, buffer, (seed, 2)))
-        return self._prepare(tf.data.Dataset.zip(windows, _random((seed, 3))), permute)
+        slabs = self._join(_shuffle(blocks, buffer, (seed, 2)))
+        return self._prepare(tf.data.Dataset.zip(slabs, _random((seed, 3))), permute)
 
-    def _read(self, tasks: tf.data.Dataset, open_files: int) -> tf.data.Dataset:
-        return tasks.interleave(
-            lambda task: self._reader.read(task, self._spans),
+    def _read(self, locators: tf.data.Dataset, open_files: int) -> tf.data.Dataset:
+        return locators.interleave(
+            lambda locator: self._reader.read(locator, self._spans),
             cycle_length=open_files,
             num_parallel_calls=tf.data.AUTOTUNE if self._reader.reads_in_parallel else None,
         )
 
     def _join(self, blocks: tf.data.Dataset) -> tf.data.Dataset:
-        return self._reader.join(blocks, self._window_blocks, self._spans.block_rows)
+        return self._reader.join(blocks, self._slab_blocks, self._spans.block_rows)
 
-    def _prepare(self, windows: tf.data.Dataset, arrange: Callable[..., Any]) -> tf.data.Dataset:
-        def prepare(window: Any, *turn: tf.Tensor) -> Any:
-            rows = self._reader.unpack(window)
+    def _prepare(self, slabs: tf.data.Dataset, arrange: Callable[..., Any]) -> tf.data.Dataset:
+        def prepare(slab: Any, *turn: tf.Tensor) -> Any:
+            rows = self._reader.decode(slab)
             if self._where:
                 kept = tf.convert_to_tensor(self._where(self._reader.parse(rows)))
                 require_verdict(kept, ranks=[1])
                 rows = mask_rows(rows, kept)
             return self._finish(arrange(rows, *turn))
 
-        windows = windows.map(prepare, tf.data.AUTOTUNE)
-        return windows.filter(lambda *rows: _row_count(rows) > 0) if self._where else windows
+        slabs = slabs.map(prepare, tf.data.AUTOTUNE)
+        return slabs.filter(lambda *rows: _row_count(rows) > 0) if self._where else slabs
 
 
 def _row_count(rows: Any) -> tf.Tensor:

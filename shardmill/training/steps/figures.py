@@ -22,6 +22,8 @@ _EXPECTED_COLOUR, _PREDICTED_COLOUR = "#00c000", "#ff0000"
 
 @dataclass(frozen=True)
 class _Cell:
+    """One image of a grid, with what is drawn on it."""
+
     image: np.ndarray
     title: str = ""
     expected_box: np.ndarray | None = None

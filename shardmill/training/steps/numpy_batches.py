@@ -1,6 +1,6 @@
 """A dataset's elements as NumPy arrays, for PyTorch and JAX."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -8,15 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 
-def as_numpy(dataset: tf.data.Dataset) -> Iterable[Any]:
+def as_numpy(dataset: tf.data.Dataset) -> "NumpyElements":
     """The elements as writable arrays, and a ragged batch as a list of arrays.
 
     Each loop over the result is a new pass, and `len` works where it does on the dataset.
     """
-    return _NumpyElements(dataset)
+    return NumpyElements(dataset)
 
 
-class _NumpyElements:
+class NumpyElements:
+    """What `as_numpy` returns."""
+
     def __init__(self, dataset: tf.data.Dataset) -> None:
         self._dataset = dataset
 
@@ -29,6 +31,6 @@ class _NumpyElements:
 
 def _arrays(tensor: Any) -> Any:
     if isinstance(tensor, tf.RaggedTensor):
-        values, bounds = _arrays(tensor.values), tensor.row_splits.numpy()
-        return [values[start:end] for start, end in pairwise(bounds)]
+        values, offsets = _arrays(tensor.values), tensor.row_splits.numpy()
+        return [values[start:end] for start, end in pairwise(offsets)]
     return np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype)

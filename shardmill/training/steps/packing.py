@@ -18,7 +18,7 @@ from shardmill.core.errors import SpecError
 from shardmill.training.elements import Columns, Step, column, length, whole, without_autograph
 from shardmill.training.steps.sequences import checked
 
-_WINDOW = 512  # Examples that are packed together. Only the last rows of each window stay loose.
+_GROUP = 512  # Examples that are packed together. Only the last rows of each group stay loose.
 
 
 def pack(lengths: Mapping[str, int], *, truncate: bool = False) -> Step:
@@ -39,7 +39,7 @@ def pack(lengths: Mapping[str, int], *, truncate: bool = False) -> Step:
     def with_sizes(record: Columns) -> tuple[Columns, tf.Tensor]:
         return record, tf.cast(tf.stack([length(record, name) for name in lengths]), tf.int32)
 
-    def pack_window(padded: Columns, sizes: tf.Tensor) -> Columns:
+    def pack_group(padded: Columns, sizes: tf.Tensor) -> Columns:
         rows, segments, offsets = _first_fit(sizes, tf.constant(list(lengths.values()), tf.int32))
         packed = {}
         for index, (name, width) in enumerate(lengths.items()):
@@ -60,7 +60,7 @@ def pack(lengths: Mapping[str, int], *, truncate: bool = False) -> Step:
     def step(records: tf.data.Dataset) -> tf.data.Dataset:
         examples = checked(records.map(whole(as_sequences)), lengths).map(with_sizes)
         examples = examples.filter(lambda _, sizes: tf.reduce_any(sizes > 0))
-        return examples.padded_batch(_WINDOW).map(pack_window, tf.data.AUTOTUNE).unbatch()
+        return examples.padded_batch(_GROUP).map(pack_group, tf.data.AUTOTUNE).unbatch()
 
     return step
 

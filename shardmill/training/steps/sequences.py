@@ -91,9 +91,9 @@ def bucket_by_length(
     def bucket(record: Any) -> tf.Tensor:
         return tf.math.count_nonzero(limits < tf.reduce_max([length(record, n) for n in names]))
 
-    def batch(index: tf.Tensor, window: tf.data.Dataset) -> tf.data.Dataset:
+    def batch(index: tf.Tensor, members: tf.data.Dataset) -> tf.data.Dataset:
         lengths = dict.fromkeys(names if pad_to_max else [], padded_lengths[index])
-        return _pad(window, sizes[index], lengths, drop_remainder)
+        return _pad(members, sizes[index], lengths, drop_remainder)
 
     @without_autograph
     def step(records: tf.data.Dataset) -> tf.data.Dataset:
