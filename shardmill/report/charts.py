@@ -5,7 +5,7 @@ from typing import Any
 
 from shardmill.report.facts import FeatureFacts
 from shardmill.report.html import Content, Html, tag
-from shardmill.report.text import counted, percent, rounded
+from shardmill.report.text import counted, percent, rounded, time_text
 
 _COLOURS = 6
 _WIDTH, _HEIGHT = 320, 100
@@ -84,6 +84,11 @@ def _ticks(feature: FeatureFacts) -> list[Html]:
         ("≤ ", low) if least < low else ("", least),
         ("≥ ", high) if most > high else ("", most),
     )
-    return [
-        tag("span", "", sign + rounded(type(least)(end), high - low) + unit) for sign, end in ends
-    ]
+
+    def text(end: float) -> str:
+        if feature.origin.is_time:
+            return time_text(end, high - low)
+        is_long = abs(end) >= 1e12  # Two such integers in full would overlap.
+        return rounded(float(end) if is_long else type(least)(end), high - low) + unit
+
+    return [tag("span", "", sign + text(end)) for sign, end in ends]

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.core import locations
+from shardmill.core.schema import ColumnType
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Manifest
+from shardmill.report.origins import Origin, find_origins
 from shardmill.report.profile import Profile, present_values, sorted_numbers
 from shardmill.report.sample import Sample, open_dataset
 from shardmill.report.text import value_text
@@ -28,13 +30,19 @@ _LARGEST_KEYS = 5
 class FeatureFacts:
     """What one feature holds in each split."""
 
-    name: str
-    expression: str
+    origin: Origin
     is_label: bool
     bins: NDArray[np.float64]  # The histogram's edges. The outer bins also take what is beyond.
     by_split: dict[str, Profile]  # Only splits that have rows.
     unseen: Counter[str] = field(default_factory=Counter)  # Rows, by split.
-    tokens: Any = None  # A vocabulary's keys, where the feature holds their ids.
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def holds_ids(self) -> bool:
+        return self.origin.tokens is not None
 
     @property
     def any(self) -> Profile:
@@ -56,7 +64,7 @@ class FeatureFacts:
             return bool(values) and self.any.mean < 64 and not self.any.is_binary
         if not (values and self.has_all_counts) or any(value % 1 for value in values):
             return False
-        if self.tokens is not None or set(values) <= {0, 1}:
+        if self.holds_ids or set(values) <= {0, 1}:
             return True
         is_dense = min(values) in (-1, 0, 1) and max(values) < 1.1 * len(values)
         is_numbered = is_dense or (len(values) <= _MAX_NUMBERED_CLASSES and "int" in self.dtype)
@@ -67,10 +75,15 @@ class FeatureFacts:
         return self.any.type.dtype
 
     def value_name(self, value: Any) -> str:
-        if self.tokens is None:
+        tokens, first_id = self.origin.tokens, self.origin.first_id
+        if self.origin.is_time:
+            return value_text(value, "timestamp")
+        if tokens is None:
             return _name(value)
-        is_known = 0 <= value < len(self.tokens)
-        return _key_names([self.tokens], value) if is_known else "(unseen)"
+        if 0 <= value < first_id:
+            return f"(reserved {value:.0f})"
+        row = int(value) - first_id  # A stack may hold ids as floats.
+        return _key_names([tokens], row) if 0 <= row < len(tokens) else f"(unseen {value:.0f})"
 
     def histogram(self, split: str) -> NDArray[np.float64]:
         """The share of the split's values in each bin."""
@@ -100,42 +113,39 @@ class Facts:
 
 def gather_facts(folder: str) -> Facts:
     manifest = Manifest.read(folder)
-    features = _profile(folder, manifest) if any(manifest.rows.written.values()) else []
-    if not manifest.fitted:
-        return Facts(manifest, features, [])
-    fitted = Fitted.load(locations.join(folder, manifest.fitted))
-    if not fitted.expressions.get("preprocessing_fn"):
-        _add_fit(features, fitted, manifest)
-    return Facts(manifest, features, _largest_keys(fitted))
+    fitted = Fitted.load(locations.join(folder, manifest.fitted)) if manifest.fitted else None
+    has_rows = any(manifest.rows.written.values())
+    features = _profile(folder, manifest, find_origins(manifest, fitted)) if has_rows else []
+    _count_unseen(features, manifest)
+    return Facts(manifest, features, _largest_keys(fitted) if fitted else [])
 
 
-def _profile(folder: str, manifest: Manifest) -> list[FeatureFacts]:
+def _profile(folder: str, manifest: Manifest, origins: list[Origin]) -> list[FeatureFacts]:
     source, inputs = open_dataset(folder)
     # Shards are shuffled, so their first rows are a fair sample to place the bins by.
-    peeked: dict[str, list[NDArray[Any]]] = {name: [] for name in manifest.features}
+    peeked: dict[Origin, list[NDArray[Any]]] = {origin: [] for origin in origins}
     for _, chunk in Sample(source, inputs, _PEEK_BYTES).chunks():
-        for name, parts in peeked.items():
-            numbers = sorted_numbers(present_values(chunk.columns[name]))
+        for origin, parts in peeked.items():
+            numbers = sorted_numbers(present_values(origin.values(chunk.columns)))
             numbers = numbers[np.isfinite(numbers)]
             picks = np.linspace(0, len(numbers) - 1, min(len(numbers), _PEEKED_VALUES))
             parts.append(numbers[picks.astype(int)].astype(np.float64))
     splits = [name for name, rows in manifest.rows.written.items() if rows]
-    expressions = manifest.spec.get("features") or {}
     downsample = manifest.spec.get("downsample")
     labels = set(manifest.labels) - {downsample and downsample.get("weight", "weight")}
     features = []
-    for name, stored in manifest.features.items():
-        values = np.concatenate(peeked.pop(name))
+    for origin in origins:
+        kind = manifest.features[origin.column].type
+        kind = kind if origin.place is None else ColumnType(kind.dtype)
+        values = np.concatenate(peeked.pop(origin))
         values = values if len(values) else np.zeros(1)
         bins = _bins(values)
         edges = np.union1d(bins, np.quantile(values, _QUANTILES, method="lower"))
-        profiles = {split: Profile(stored.type, edges) for split in splits}
-        features.append(
-            FeatureFacts(name, expressions.get(name, ""), name in labels, bins, profiles)
-        )
+        profiles = {split: Profile(kind, edges) for split in splits}
+        features.append(FeatureFacts(origin, origin.column in labels, bins, profiles))
     for one, chunk in Sample(source, inputs, math.inf).chunks():
         for feature in features:
-            feature.by_split[str(one.split)].add(chunk.columns[feature.name])
+            feature.by_split[str(one.split)].add(feature.origin.values(chunk.columns))
     return features
 
 
@@ -153,32 +163,22 @@ def _bins(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return (low + step * (per_bin * np.arange(-(-places // per_bin) + 1) - 0.5)) * 2
 
 
-def _add_fit(features: list[FeatureFacts], fitted: Fitted, manifest: Manifest) -> None:
-    graph = fitted.program.graph
-    unseen = {
-        split: sum((Counter(part.unseen) for part in manifest.select(split)), Counter[str]())
-        for split in manifest.split_names
-    }
-    for feature in features:
-        if (position := fitted.program.features.get(feature.name)) is None:
-            continue
-        node = graph[position]
-        if node.op == "token_id" and len(node.inputs) == 2:
-            feature.tokens = fitted.tables[node.inputs[1]].keys[0]
-        texts = [graph[at].text for at in graph.reach([position])]
-        for split, by_text in unseen.items():
-            feature.unseen[split] = max(by_text[text] for text in texts)
+def _count_unseen(features: list[FeatureFacts], manifest: Manifest) -> None:
+    for split in manifest.split_names:
+        by_text = sum((Counter(part.unseen) for part in manifest.select(split)), Counter[str]())
+        for feature in features:
+            feature.unseen[split] = max((by_text[text] for text in feature.origin.steps), default=0)
 
 
 def _largest_keys(fitted: Fitted) -> list[LargestKeys]:
     graph, found = fitted.program.graph, dict[str, LargestKeys]()
     for position, table in fitted.tables.items():
         node = graph[position]
-        if not (table.keys and len(table)) or node.op not in ("moments", "vocabulary"):
+        if not (table.keys and len(table)) or node.op not in ("moments", "vocabulary", "foldsums"):
             continue
         keys = [*node.analyzer.per(node.inputs), *node.inputs[: node.op == "vocabulary"]]
         title = ", ".join(graph[at].text for at in keys)
-        counts = table.values["count"].reshape(len(table), -1).max(axis=1)
+        counts = node.analyzer.readable(table)["count"].reshape(len(table), -1).max(axis=1)
         rows = np.argsort(-counts, kind="stable")[:_LARGEST_KEYS]
         top = [(_key_names(table.keys, row), int(counts[row])) for row in rows]
         found.setdefault(title, LargestKeys(title, len(table), int(counts.sum()), top))

@@ -91,9 +91,10 @@ def _of_values(feature: FeatureFacts) -> Iterator[tuple[str, str]]:
         where = "" if feature.has_all_counts and len(feature.counts) == 1 else " in train"
         value = feature.value_name(next(iter(fitted_on.counts)))
         yield "Constant feature", f"is always {value}{where}."
-    if missing and not feature.any.type.is_list:
+    if missing and not (feature.any.type.is_list or feature.origin.place):
         share = percent(missing, rows)
-        yield "Missing values", f"is missing in {share} of the rows, so load() needs a fill."
+        along = "" if feature.origin.place is None else ", with its whole stack,"
+        yield "Missing values", f"is missing{along} in {share} of the rows, so load() needs a fill."
     shares = [
         f"{percent(feature.unseen[split], one.rows)} of {split}"
         for split, one in feature.by_split.items()
@@ -115,6 +116,8 @@ def _of_classes(feature: FeatureFacts) -> Iterator[tuple[str, str]]:
 
 
 def _of_drift(feature: FeatureFacts) -> Iterator[tuple[str, str]]:
+    if feature.origin.is_out_of_fold:
+        return
     limit = _LABEL_DRIFT if feature.is_label else _DRIFT
     train, drifted = feature.by_split.get(TRAIN), []
     for split, other in feature.by_split.items():

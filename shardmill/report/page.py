@@ -11,7 +11,7 @@ from shardmill.report.charts import bar, bar_row, colour, histogram, value_bars
 from shardmill.report.facts import Facts, FeatureFacts, LargestKeys, gather_facts
 from shardmill.report.findings import Finding, find_warnings
 from shardmill.report.html import Content, Html, tag
-from shardmill.report.text import counted, percent, rounded, size
+from shardmill.report.text import counted, percent, rounded, size, time_text
 
 _MOST_FEATURES = 300
 _OPEN_WARNINGS = 8
@@ -128,7 +128,7 @@ def _feature(feature: FeatureFacts, splits: list[str], anchor: str, is_flagged: 
     elif any(profile.count for profile in profiles.values()):
         chart = histogram(feature, splits)
     columns = {"missing": [percent(one.missing, one.rows) for one in profiles.values()]}
-    if feature.tokens is not None or feature.unseen.total():
+    if feature.holds_ids or feature.unseen.total():
         columns["unseen"] = [percent(feature.unseen[s], one.rows) for s, one in profiles.items()]
     if feature.any.type.is_list:
         columns["items"] = [f"{one.items / one.rows:.1f}" for one in profiles.values()]
@@ -136,7 +136,9 @@ def _feature(feature: FeatureFacts, splits: list[str], anchor: str, is_flagged: 
         columns["distinct"] = [
             f"{len(one.counts):,}" if one.has_all_counts else "many" for one in profiles.values()
         ]
-    elif feature.tokens is None:
+    elif feature.origin.is_time:
+        columns["mean"] = [time_text(one.mean, one.std) for one in profiles.values()]
+    elif not feature.holds_ids:
         columns["mean"] = [rounded(one.mean, one.std) for one in profiles.values()]
         columns["std"] = [rounded(one.std, one.std) for one in profiles.values()]
     lines = [tag("tr", "quiet", tag("th"), [tag("td", "figure", name) for name in columns])]
@@ -145,7 +147,7 @@ def _feature(feature: FeatureFacts, splits: list[str], anchor: str, is_flagged: 
         lines.append(tag("tr", "", key, [tag("td", "figure", figure) for figure in figures]))
     kind = f"label, {feature.any.type}" if feature.is_label else str(feature.any.type)
     title = tag("h3", "", tag("span", "", feature.name, title=feature.name), tag("small", "", kind))
-    expression = tag("code", "", feature.expression, title=feature.expression)
+    expression = tag("code", "", feature.origin.expression, title=feature.origin.expression)
     content = [title, expression, chart, tag("table", "by-split", lines)]
     return tag("article", "card flagged" if is_flagged else "card", content, id=anchor)
 

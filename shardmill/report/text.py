@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+_WEEK_NANOSECONDS = 7 * 86_400 * 10**9
+
 
 def printable(text: str) -> str:
     """The text with control characters escaped, so that data cannot command the terminal."""
@@ -50,6 +52,12 @@ def value_text(value: Any, dtype: str = "", width: int = 40) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
     return str(value)
+
+
+def time_text(nanoseconds: float, spread: float) -> str:
+    """A timestamp, as only its date if that suits times that are spread this widely."""
+    text = value_text(nanoseconds, "timestamp")
+    return text.partition(" ")[0] if spread > _WEEK_NANOSECONDS else text
 
 
 def rounded(value: float, spread: float) -> str:

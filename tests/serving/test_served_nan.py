@@ -6,12 +6,14 @@ from math import nan
 import keras
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import shardmill
 from shardmill import DataError
+from tests.jobs import run_job
 from tests.serving.test_export import example
 from tests.transforms.fitting import fit
 
@@ -100,3 +102,11 @@ def test_a_missing_integer_is_refused_until_the_input_is_ragged(make):
         transform.apply_tensors({"x": [nan, 3]})
     found = transform.apply_tensors({"x": tf.ragged.constant([[nan], [3]])})
     assert found["high"].to_list() == [[], [1]]
+
+
+def test_a_job_records_whether_it_saw_one(tmp_path):
+    features = {name: f"fill_missing({name}, 0)" for name in ("gaps", "nans")}
+    pq.write_table(pa.table({"gaps": [1.0, None], "nans": [1.0, nan]}), tmp_path / "raw.parquet")
+    dataset, _ = run_job(tmp_path / "out", {"files": tmp_path / "raw.parquet"}, features=features)
+    found = shardmill.load_transform(dataset).apply({"gaps": [nan], "nans": [nan]})
+    assert_array_equal([found["gaps"], found["nans"]], [[0], [nan]])
