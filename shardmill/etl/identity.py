@@ -29,6 +29,9 @@ def plan_run(
 ) -> tuple[Plan, list[Input], Intent]:
     """An append gets the dataset's fit, and reads its inputs in the types of the first run."""
     intent = Intent(append, spec.model_dump(mode="json", exclude_defaults=True))
+    if append and spec.refit == "all":
+        message = "`refit: all` would change what earlier partitions mean; with --append, use `new`"
+        raise SpecError(message, ("refit",))
     if append and stored:
         check_recipe(spec.output.path, stored, intent)
         intent = replace(intent, reused_fit=stored.fitted)
@@ -51,7 +54,8 @@ def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
 
 
 def _columns(plan: Plan) -> dict[str, str]:
-    used = plan.program.columns(range(len(plan.program.graph.nodes)))
+    program = plan.program.without_checks
+    used = program.columns(range(len(program.graph.nodes)))
     return plan.spec.source.as_declared({name: plan.source.schema[name] for name in sorted(used)})
 
 
@@ -59,7 +63,8 @@ def _program(plan: Plan) -> str:
     """Covers what comparing specs would miss: files that expressions read, and keys' order."""
     split = plan.spec.split
     order = list(split.fractions) if split and split.hash == "tfx" else None
-    return _digest([sorted(plan.program.graph.digests), order, list(split.where if split else ())])
+    digests = sorted(plan.program.without_checks.graph.digests)
+    return _digest([digests, order, list(split.where if split else ())])
 
 
 def _digest(value: Any) -> str:

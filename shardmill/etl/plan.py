@@ -17,9 +17,11 @@ from shardmill.io.formats.format import Input
 from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
 from shardmill.io.sources.source import Source
 from shardmill.spec.section import check_split_name
-from shardmill.spec.whole import Spec
+from shardmill.spec.whole import REFIT_OF_TFT, Spec
 from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.program import Program
+from shardmill.transforms.refit import Refit, check_widths_stay
+from shardmill.transforms.review import warn_of_leaks
 
 _log = logging.getLogger(__name__)
 _EXPRESSIONS = {"features", "artifacts", "labels", "preprocessing_fn"}
@@ -62,6 +64,7 @@ class Plan:
     phases: list[list[int]]  # The analyzers that each pass over the data fits.
     earlier_fit: str | None = None  # The folder of the fitted state that is reused.
     preprocessor: Preprocessor | None = None
+    needs_train: bool = True  # False if an earlier fit stands even when train is empty.
 
     @property
     def columns(self) -> list[str]:
@@ -69,6 +72,10 @@ class Plan:
         analyzers = [position for phase in self.phases for position in phase]
         program = self.program
         return list(dict.fromkeys([*program.apply_columns, *program.fit_columns(analyzers)]))
+
+    def refit(self, earlier: Fitted) -> Refit:
+        """What this run makes of the fit in `earlier_fit`."""
+        return Refit(self.program, earlier.program.graph, earlier.tables, self.spec.refit)
 
     @property
     def expressions(self) -> dict[str, Any]:
@@ -95,9 +102,13 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         max_row_bytes=None if spec.preprocessing_fn else MAX_RECORD_BYTES,
         read_lines=partial(read_lines, spec.folder),
     )
-    phases = program.phases(earlier.tables_for(program) if earlier else ())
+    warn_of_leaks(program)
+    if spec.refit:
+        check_widths_stay(program)
+    refit = earlier and Refit(program, earlier.program.graph, earlier.tables, spec.refit)
+    phases = program.phases(refit.kept if refit else ())
     names = spec.split.names if spec.split else _given_splits(spec, inputs)
-    seen = (program.graph[position].sees for phase in phases for position in phase)
+    seen = (program.graph[at].sees for at in (refit.afresh if refit else program.analyzers))
     fits_on_train = any(sees and sees.splits == TRAIN for sees in seen)
     if TRAIN not in names and (fits_on_train or (spec.preprocessing_fn and not earlier)):
         message = f"statistics are fitted on a split named train, and there are only {names}"
@@ -115,7 +126,8 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     if preprocessor:
         features = [*preprocessor.features, *(program.features.keys() - source.schema.keys())]
     check_labels(program.labels, features)
-    return Plan(spec, source, program, names, phases, folder, preprocessor), inputs
+    needs_train = fits_on_train or not earlier
+    return Plan(spec, source, program, names, phases, folder, preprocessor, needs_train), inputs
 
 
 def _load_preprocessor(spec: Spec, schema: Schema, earlier_fit: str | None) -> Preprocessor | None:
@@ -149,6 +161,8 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
     source = spec.source.expecting(spec.source.as_declared(kinds)).in_edition(program.edition)
     inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
     spec = spec.model_copy(update={**inherited, "source": source})
+    if spec.refit and spec.preprocessing_fn:
+        raise SpecError(REFIT_OF_TFT, ("refit",))
     if spec.preprocessing_fn != earlier.expressions.get("preprocessing_fn"):
         message = f"{spec.fitted} was not fitted by {spec.preprocessing_fn or 'features'}"
         raise SpecError(message, ("fitted",))

@@ -8,6 +8,7 @@ from shardmill.etl.plan import Plan
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.storage.scratch import Scratch
 from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.refit import Refit
 
 
 class Statistics:
@@ -25,13 +26,17 @@ class Statistics:
     def earlier(self) -> Fitted | None:
         return Fitted.load(self._plan.earlier_fit) if self._plan.earlier_fit else None
 
+    @cached_property
+    def refit(self) -> Refit | None:
+        return self.earlier and self._plan.refit(self.earlier)
+
     def save(self, phase: int, tables: Mapping[int, Table]) -> None:
-        self._scratch.save(f"phase-{phase}", tables)
+        self._scratch.save(f"phase-{phase}", self.refit.merge(tables) if self.refit else tables)
 
     def before(self, phase: int) -> dict[int, Table]:
         """All that are known when a phase begins."""
         with self._loading:
-            tables = self.earlier.tables_for(self._plan.program) if self.earlier else {}
+            tables = dict(self.refit.kept) if self.refit else {}
             for number in range(len(self._phases), phase):
                 self._phases.append(self._scratch.load(f"phase-{number}"))
         for known in self._phases[:phase]:

@@ -1,17 +1,20 @@
 """Fitted tables, with the names and types that a reader expects."""
 
 import contextlib
+from functools import cache, partial
 from itertools import count
 
 import pyarrow as pa
 
 from shardmill.core.columns import Column
 from shardmill.io.dataset.fitted import Fitted
+from shardmill.transforms.analyzers.vocabulary import ids_of
 
 
 def statistics(fitted: Fitted) -> dict[str, pa.Table]:
     graph = fitted.program.graph
     positions = dict(fitted.program.artifacts)
+    buckets: dict[str, int] = {}  # Of the vocabularies, on which the ids of added tokens depend.
     for node in graph.nodes:
         used = dict.fromkeys(at for at in node.inputs if at in fitted.tables and graph[at].sees)
         # The second table of an operation is the one that stands in for unseen keys.
@@ -21,12 +24,15 @@ def statistics(fitted: Fitted) -> dict[str, pa.Table]:
             names = (f"{name} ({number})" if number > 1 else name for number in count(1))
             free = next(one for one in names if positions.get(one, position) == position)
             positions[free] = position
-    stored = {at for at in positions.values() if graph[at].analyzer.is_stored}
-    tables = {position: _readable(fitted, position) for position in stored}
-    return {name: tables[at] for name, at in positions.items() if at in stored}
+            if node.op == "token_id":  # Artifacts are built last, so their nodes come last.
+                own = [name for name, at in fitted.program.artifacts.items() if at == position]
+                buckets |= dict.fromkeys([free, *own], node.options["oov_buckets"])
+    stored = {name: at for name, at in positions.items() if graph[at].analyzer.is_stored}
+    read = cache(partial(_readable, fitted))
+    return {name: read(position, buckets.get(name, 0)) for name, position in stored.items()}
 
 
-def _readable(fitted: Fitted, position: int) -> pa.Table:
+def _readable(fitted: Fitted, position: int, oov_buckets: int) -> pa.Table:
     graph, table = fitted.program.graph, fitted.tables[position]
     node = graph[position]
     values = node.analyzer.readable(table)
@@ -34,6 +40,7 @@ def _readable(fitted: Fitted, position: int) -> pa.Table:
     names = [graph[at].text for at in sources]
     if node.op == "vocabulary":
         sources, names = [*sources, node.inputs[0]], [*names, "token"]
+        values = {"id": ids_of(table, oov_buckets), "count": values["count"]}
     columns: dict[str, pa.Array] = {}
     for name, source, key in reversed(list(zip(names, sources, table.keys, strict=True))):
         while name in values or name in columns:

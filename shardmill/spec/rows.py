@@ -6,7 +6,7 @@ import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from shardmill.core.rows import TRAIN
 from shardmill.spec.section import OneOrMore, Section, Seed, SplitName
@@ -105,6 +105,23 @@ class DownsampleSpec(Section):
     """The name of the output column that holds 1 / share in train, and 1 elsewhere."""
 
 
+class WarningSpec(Section):
+    """A check that does not stop the run."""
+
+    warn: ExpressionText
+    """The condition."""
+
+
+def _kind_of_check(given: Any) -> str:
+    return "as warning" if isinstance(given, dict | WarningSpec) else "condition"
+
+
+CheckSpec = Annotated[
+    Annotated[ExpressionText, Tag("condition")] | Annotated[WarningSpec, Tag("as warning")],
+    Discriminator(_kind_of_check),
+]
+
+
 class RowsSpec(Section):
     """All that happens between reading and writing."""
 
@@ -124,3 +141,5 @@ class RowsSpec(Section):
     """Statistics to fit and store by name, without an output column."""
     labels: OneOrMore[str] = []
     """Features that serving leaves out."""
+    checks: OneOrMore[CheckSpec] = []
+    """Conditions on rows or on this run's statistics that must hold, or nothing is committed."""

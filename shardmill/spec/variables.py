@@ -18,7 +18,7 @@ VARIABLE = re.compile(r"\{\{([^{}\n]*)\}\}")
 NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 _EXPRESSIONS = {
-    ("filter",), ("features",), ("artifacts",), ("deduplicate",),
+    ("filter",), ("features",), ("artifacts",), ("deduplicate",), ("checks",),
     ("split", "by"), ("split", "where"), ("downsample", "by"), ("downsample", "key"),
 }  # fmt: skip
 

@@ -15,6 +15,8 @@ from shardmill.spec.source import PathText, SourceSpec
 
 _Section = TypeVar("_Section", bound=Section)
 
+REFIT_OF_TFT = "`refit` cannot change the fit of a `preprocessing_fn`; leave it out"
+
 
 class Spec(RowsSpec):
     """A job: the keys of a spec file, as Python objects. Sections may be given as dicts."""
@@ -25,6 +27,8 @@ class Spec(RowsSpec):
     """Where and how the dataset is written."""
     fitted: PathText | None = None
     """An earlier dataset, whose statistics are reused. Left out, `features` are its own."""
+    refit: Literal["new", "all"] | None = None
+    """What a run may change in the fit that it starts from. No id ever moves."""
     preprocessing_fn: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
     """A TensorFlow Transform function, as module:function, in place of `features`."""
     on_error: Literal["fail", "quarantine"] = "fail"
@@ -38,6 +42,13 @@ class Spec(RowsSpec):
     def _check(self) -> Self:
         if self.preprocessing_fn and (self.features or self.artifacts):
             raise ValueError("give either `features` or `preprocessing_fn`")
+        if self.refit and self.preprocessing_fn:
+            raise ValueError(REFIT_OF_TFT)
+        if self.refit == "all" and not self.fitted:
+            raise ValueError(
+                "`refit: all` writes a new dataset from the one that `fitted` names, so give that; "
+                "with --append, use `refit: new`"
+            )
         if self.split and self.source.splits:
             raise ValueError("the inputs come already split, so leave `split` out")
         return self

@@ -87,7 +87,7 @@ class YamlSpec:
             raise self._error(node.start_mark.line, "its aliases stand for too many values")
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node, at, in_flow)
-        is_one_expression = holds_expressions(at[:-1])
+        is_one_expression = holds_expressions(at[:-1]) and not _is_warning(node, at)
         if is_one_expression or (at == ("filter",) and isinstance(node, yaml.MappingNode)):
             kind = "mapping" if isinstance(node, yaml.MappingNode) else "list"
             raise SpecError(f"YAML reads this as a {kind}; if it is an expression, {_QUOTE_IT}", at)
@@ -188,6 +188,12 @@ class YamlSpec:
     def _error(self, line: int, message: str) -> SpecError:
         self._lines[()] = line + 1
         return SpecError(message)
+
+
+def _is_warning(node: yaml.Node, at: Place) -> bool:
+    """Whether it is one of `checks`, written as `warn: condition`."""
+    is_check = at[:1] == ("checks",) and len(at) == 2 and isinstance(node, yaml.MappingNode)
+    return is_check and all(re.fullmatch(r"\w+", str(key.value)) for key, _ in node.value)
 
 
 def _as_spaces(indent: re.Match[str]) -> str:

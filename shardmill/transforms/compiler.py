@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from shardmill.core.columns import Column
 from shardmill.core.edition import EDITION, FIRST_EDITION
 from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.schema import IS_TRAIN, ROW_ID, ColumnType, Schema
 from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
+from shardmill.transforms.checks import operands_of
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
+from shardmill.transforms.expressions.graph import Graph
 from shardmill.transforms.operations.lookup import is_in, map_values
 from shardmill.transforms.own.call import OWN
 from shardmill.transforms.own.function import load_functions
 from shardmill.transforms.patterns import Patterns
-from shardmill.transforms.program import Program, Rule, Splitter
-from shardmill.transforms.review import check_keys_are_seen, check_row_size, warn_of_leaks
+from shardmill.transforms.program import Check, Program, Rule, Splitter
+from shardmill.transforms.review import check_keys_are_seen, check_row_size
 from shardmill.transforms.scope import Place, Scope, at
 
 _DOWNSAMPLE_SEED = 0x646F776E73616D70  # Any value far from the seeds that splits use.
@@ -46,13 +49,13 @@ def compile_program(
     own = list(schema if source_columns is None else source_columns)
     patterns = Patterns(build, own, earlier.patterns if earlier else {})
     content = [name for name in own if name not in derived]
-    program = _Compiler(spec, build, patterns, content, derived).program()
+    compiler = _Compiler(spec, build, patterns, content, derived)
+    program = compiler.program()
     check_keys_are_seen(program)
     if max_row_bytes:
         types = {name: build[position].type for name, position in program.features.items()}
         check_row_size(types, max_row_bytes)
-    warn_of_leaks(program)
-    return program
+    return compiler.with_checks(program) if spec.checks else program
 
 
 def check_labels(labels: list[str], features: Collection[str]) -> None:
@@ -103,8 +106,26 @@ class _Compiler:
             fitted_filters,
             self._uses_whole_rows,
             build.edition,
-            self._patterns.matched,
+            dict(self._patterns.matched),
             self._growth(),
+        )
+
+    def with_checks(self, program: Program) -> Program:
+        """Add the checks to the program's graph, and keep a copy of it as it was."""
+        build, checks = self._build, []
+        unchecked = replace(program, graph=Graph(build.graph.nodes, build.graph.functions))
+        names = {self._scope.feature(name).position: name for name in self._scope.features}
+        build.in_check = True
+        for number, written in enumerate(self._spec.checks):
+            place, warns = ("checks", number), not isinstance(written, str)
+            whole = written if isinstance(written, str) else written.warn
+            for text, condition in self._scope.each(whole, place):
+                node = self._condition(condition, place).position
+                is_on_rows = bool(build.graph.columns([node], in_job=True))
+                checks.append(Check(text, node, operands_of(build, node, names), is_on_rows, warns))
+        patterns, growth = self._patterns.matched, self._growth()
+        return replace(
+            program, checks=checks, unchecked=unchecked, patterns=patterns, growth=growth
         )
 
     def _growth(self) -> tuple[int, int]:

@@ -35,6 +35,15 @@ class Splitter:
     claims: list[Rule]
 
 
+@dataclass(frozen=True)
+class Check:
+    text: str
+    node: int
+    operands: dict[str, int]  # What the condition compares, whose values a message shows.
+    is_on_rows: bool  # Or else on statistics alone.
+    only_warns: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     graph: Graph
@@ -50,6 +59,13 @@ class Program:
     edition: int = EDITION
     patterns: dict[str, list[str]] = field(default_factory=dict)  # What each `cols` matched.
     growth: tuple[int, int] = (0, 0)  # Values that expressions add to a row, and to a list's item.
+    checks: list[Check] = field(default_factory=list)
+    unchecked: "Program | None" = None  # The same without `checks`, whose nodes come last.
+
+    @property
+    def without_checks(self) -> "Program":
+        """What is stored, and what makes a job the same job. Positions are those of this graph."""
+        return self.unchecked or self
 
     @cached_property
     def analyzers(self) -> list[int]:
@@ -97,7 +113,8 @@ class Program:
     @cached_property
     def apply_columns(self) -> list[str]:
         rules = [rule.node for rule in self.fitted_filters]
-        return self.columns([*self.features.values(), *rules], in_job=True)
+        checks = [check.node for check in self.checks]
+        return self.columns([*self.features.values(), *rules, *checks], in_job=True)
 
     def filter(self, rows: Rows, rules: list[Rule], tables: Tables, dropped: Counter[str]) -> Rows:
         """Apply the rules in turn, so that one can guard the next against rows it would fail on."""
@@ -135,7 +152,7 @@ class Program:
             by_rows.setdefault(self.graph[position].sees, []).append(position)
         summaries = {}
         for sees, positions in by_rows.items():
-            seen = rows if sees.splits == "all" else rows.keep(rows.in_split(TRAIN))
+            seen = rows.keep(rows.in_split(TRAIN)) if sees.splits == TRAIN else rows
             seen = self.filter(seen, self._rules_before(sees), tables, Counter())
             needs = [need for position in positions for need in self.graph[position].inputs]
             columns = dict(zip(needs, self.evaluate(seen, needs, tables)[1], strict=True))

@@ -50,8 +50,11 @@ class Scope:
     def feature(self, name: str) -> Expression:
         """A filter that names a feature gets its own fit, on the rows that reach that filter."""
         key, column, tree = self.features[name]
+        in_check, self._build.in_check = self._build.in_check, False  # It keeps its fit there.
         with at("features", key):
-            return self._parsers[key].visit_for(column, tree)
+            feature = self._parsers[key].visit_for(column, tree)
+        self._build.in_check = in_check
+        return feature
 
     def one(self, text: str, place: Place) -> Expression:
         with at(*place):

@@ -13,6 +13,8 @@ from shardmill.serving.transform import Transform
 from shardmill.spec.rows import RowsSpec
 from shardmill.transforms.compiler import compile_program
 from shardmill.transforms.expressions.analyzer import Accumulator
+from shardmill.transforms.refit import Refit
+from shardmill.transforms.review import warn_of_leaks
 from tests.transforms.fitting import compiled, compute, fit, rows_of
 
 RANDOM = np.random.default_rng(0)
@@ -86,7 +88,11 @@ def test_a_reused_fit_keeps_its_folds_whatever_the_new_split():
     program = compile_program(spec, fitted.program.inputs, read_lines=None, earlier=fitted.program)
     assert set(program.apply_columns) == {"user", "key"}
     moved = replace(rows, ids=rows.ids + 1000)
-    again = program.apply(moved, fitted.tables_for(program))[0].columns["out"].values
+    again = (
+        program.apply(moved, Refit(program, fitted.program.graph, fitted.tables, None).kept)[0]
+        .columns["out"]
+        .values
+    )
     np.testing.assert_array_equal(again, encoded(fitted, rows))
 
 
@@ -141,9 +147,9 @@ def test_a_wrong_option_is_refused(expression, message):
     ],
 )
 def test_a_statistic_of_a_label_per_key_is_warned_of(label, feature, advice, caplog):
-    compiled({"label": label, "out": feature}, rows_of(DATA), labels="label")
+    warn_of_leaks(compiled({"label": label, "out": feature}, rows_of(DATA), labels="label"))
     assert len(caplog.messages) == bool(advice)
     if advice:
         assert caplog.messages[0].endswith(f"Use {advice}.")
-        compiled({"label": label, "out": advice}, rows_of(DATA), labels="label")
+        warn_of_leaks(compiled({"label": label, "out": advice}, rows_of(DATA), labels="label"))
         assert len(caplog.messages) == 1

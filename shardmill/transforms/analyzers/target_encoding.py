@@ -75,6 +75,8 @@ def target_encode(
 ) -> Expression:
     if fit == "all":
         raise SpecError('fit="all" would put the labels of every split into a feature')
+    if build.in_check:
+        raise SpecError("a check cannot fit target_encode; name a feature that does")
     for one in (key, y):
         if one.type.shape:
             raise SpecError(f"{one.node.text} is {one.type}, and one value a row is needed")

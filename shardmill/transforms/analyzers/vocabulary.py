@@ -1,9 +1,11 @@
 """Tokens to ids, by falling count."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shardmill.core.columns import Column, offsets_of
@@ -17,6 +19,10 @@ from shardmill.transforms.expressions.builder import Builder, Expression, Fit, K
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 from shardmill.transforms.expressions.registry import analyzer, operation, recipe
 from shardmill.transforms.expressions.table import Table, group_keys
+
+# A column of a table that `refit` has grown. The ids of these tokens lie after the OOV buckets,
+# whose number belongs to the operation, so the column "id" leaves them out: see `ids_of`.
+ADDED = "added"
 
 
 @analyzer
@@ -48,13 +54,33 @@ class Vocabulary(Analyzer):
     def arrange(self, statistics: Table) -> Table:
         return self._rank(statistics)
 
+    def extend(self, known: Table, fitted: Table) -> Table:
+        """New tokens get their key's next ids, in their own order, as far as `top_k` allows."""
+        new = fitted.take(np.flatnonzero(fitted.find_in(known) < 0))
+        values = known.values | {ADDED: _is_added(known)}
+        added = Table(new.keys, new.values | {ADDED: np.ones(len(new), bool)})
+        both = Table.concatenate([Table(known.keys, values), added])
+        both = both.sorted((Column("int64", np.arange(len(both))), "ascending"), keys=-1)
+        both = self._numbered(both)
+        return both if both.values[ADDED].any() else known
+
+    def renew(self, known: Table, fitted: Table) -> Table:
+        """As `extend`, with this run's counts."""
+        counts = np.append(fitted.values["count"], 0)[known.find_in(fitted)]
+        return self.extend(Table(known.keys, known.values | {"count": counts}), fitted)
+
     def _rank(self, table: Table) -> Table:
         text = as_text(NumpyBackend(len(table)), table.keys[-1])
         counts = Column("int64", table.values["count"])
         table = table.sorted((counts, "descending"), (text, "descending"), keys=-1)
+        return self._numbered(table)
+
+    def _numbered(self, table: Table) -> Table:
+        """Number each key's tokens in the order in which they stand, and keep the first `top_k`."""
         groups, _, _ = group_keys(table.keys[:-1], len(table))
         ranks = np.arange(len(table)) - offsets_of(np.bincount(groups))[groups]
-        ranked = Table(table.keys, {"id": ranks + self.reserve, "count": table.values["count"]})
+        others = {name: values for name, values in table.values.items() if name != "id"}
+        ranked = Table(table.keys, {"id": ranks + self.reserve} | others)
         return ranked.take(np.flatnonzero(ranks < self.top_k)) if self.top_k else ranked
 
 
@@ -97,23 +123,39 @@ def token_id(
     aligned = align(xp, *columns)
     rows = find_keys(xp, table, columns, aligned.values)
     xp.note_unseen(aligned.rows_with(rows < 0))
-    ids = _pick(xp, table, "id", rows, -1) if keys or reserve else rows
+    ids = rows
+    if keys or reserve or ADDED in table.values:
+        ids = _pick(xp, table, ("ids", oov_buckets), lambda: ids_of(table, oov_buckets), rows, -1)
     if not oov_buckets:
         return aligned.column("int64", ids)
-    size = scalar(xp, len(table))
+    sizes = table.derive("sizes", lambda: _first_sizes(table))
     if keys:
-        sizes = table.derive("sizes", lambda: _sizes(table))
-        size = _pick(xp, sizes, "size", find_keys(xp, sizes, columns[:-1], aligned.values[:-1]), 0)
+        own = find_keys(xp, sizes, columns[:-1], aligned.values[:-1])
+        size = _pick(xp, sizes, "padded", lambda: sizes.values["size"], own, 0)
+    else:
+        size = scalar(xp, sizes.values["size"][0])
     text = as_text(xp, aligned.column(columns[-1].dtype, aligned.values[-1])).values
     bucket = reserve + size + xp.hash_bucket(text, oov_buckets)
     return aligned.column("int64", xp.where(rows < 0, bucket, ids))
 
 
-def _sizes(table: Table) -> Table:
+def ids_of(table: Table, oov_buckets: int) -> NDArray[np.int64]:
+    """The id of each token of a vocabulary."""
+    return table.values["id"] + oov_buckets * _is_added(table)
+
+
+def _is_added(table: Table) -> NDArray[np.bool_]:
+    return table.values.get(ADDED, np.zeros(len(table), bool))
+
+
+def _first_sizes(table: Table) -> Table:
+    """How many tokens each key had in the first fit, which is where its OOV buckets stay."""
     groups, keys, count = group_keys(table.keys[:-1], len(table))
-    return Table(keys, {"size": np.bincount(groups, minlength=count)})
+    return Table(keys, {"size": np.bincount(groups[~_is_added(table)], minlength=count)})
 
 
-def _pick(xp: Backend, table: Table, field: str, rows: Array, default: int) -> Array:
-    padded = table.derive(field, lambda: np.concatenate([[default], table.values[field]]))
+def _pick(
+    xp: Backend, table: Table, name: Hashable, values: Callable[[], Any], rows: Array, default: int
+) -> Array:
+    padded = table.derive(name, lambda: np.concatenate([[default], values()]))
     return xp.take(xp.constant(padded), rows + 1)

@@ -16,6 +16,7 @@ class Analyzer(ABC):
     result is the same up to rounding."""
 
     is_stored = True  # False if the result describes the run's own rows, and cannot be reused.
+    can_change = True  # False if even `refit` must leave a stored result as it is.
 
     @abstractmethod
     def summarise(self, inputs: list[Column]) -> Table:
@@ -32,6 +33,17 @@ class Analyzer(ABC):
     def arrange(self, statistics: Table) -> Table:
         """Finish the statistics of all keys, which come in no set order."""
         return statistics.sorted()
+
+    def extend(self, known: Table, fitted: Table) -> Table:
+        """For `refit: new`: the known statistics, and this run's for the keys that had none."""
+        counts = known.values["count"]
+        known = known.take(np.flatnonzero(counts.any(axis=tuple(range(1, counts.ndim)))))
+        new = fitted.take(np.flatnonzero(fitted.find_in(known) < 0))
+        return Table.concatenate([known, new]).sorted()
+
+    def renew(self, known: Table, fitted: Table) -> Table:
+        """For `refit: all`: this run's statistics in place of the known ones."""
+        return fitted
 
     def per(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
         """Which of the node's inputs are its `per=` keys."""

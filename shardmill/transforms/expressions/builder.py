@@ -55,6 +55,7 @@ class Builder:
         self.read_lines = read_lines
         self.text = ""  # The expression that new nodes come from.
         self.filters_passed: int | None = None  # What new analyzers see.
+        self.in_check = False  # If so, new analyzers see all of this run, whatever the fit holds.
         self.split_keys: list[Expression] = []  # Those of `split.by`, in order of name.
         self._expressions: dict[int, Expression] = {}
 
@@ -71,7 +72,7 @@ class Builder:
         return self._add(Node(name, _positions(inputs), options, self.text))
 
     def analyzer(self, name: str, /, *inputs: Expression, fit: Fit, **options: Any) -> Expression:
-        sees = Sees(fit, self.filters_passed)
+        sees = Sees("run" if self.in_check else fit, self.filters_passed)
         return self._add(Node(name, _positions(inputs), options, self.text, sees))
 
     def signature(self, name: str) -> inspect.Signature | None:

@@ -28,7 +28,7 @@ FOLD = "fold"
 class Sees:
     """The rows that an analyzer is fitted on."""
 
-    splits: Literal["train", "all"]
+    splits: Literal["train", "all", "run"]  # "run" is all, for a check, and is never stored.
     filters: int | None  # How many of the filters on statistics they have passed; None for all.
 
 

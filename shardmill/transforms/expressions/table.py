@@ -45,6 +45,10 @@ class Table:
     def index(self) -> KeyIndex:
         return self.derive("index", lambda: KeyIndex(tag_keys(self.keys)))
 
+    def find_in(self, other: "Table") -> NDArray[np.int64]:
+        """For each row, that of `other` with the same keys, or -1."""
+        return other.index.find(tag_keys(self.keys)) if self.keys else np.zeros(len(self), np.int64)
+
     def take(self, rows: NDArray[np.int64]) -> "Table":
         values = {name: array.take(rows, axis=0) for name, array in self.values.items()}
         return Table(take_keys(self.keys, rows), values)

@@ -1,0 +1,108 @@
+"""`checks`: conditions that must hold before a run commits anything."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardmill.core.columns import Column
+from shardmill.core.rows import Rows
+from shardmill.transforms.expressions.alignment import rows_with
+from shardmill.transforms.expressions.builder import Builder
+from shardmill.transforms.expressions.graph import Tables
+from shardmill.transforms.program import Check, Program
+
+_SHOWN = 80  # Characters of a value.
+
+
+@dataclass(frozen=True)
+class FailedRows:
+    """The rows that failed one check. Two add up to those of both."""
+
+    count: int
+    first: int  # The lowest row id, so that it is the same however the rows were cut.
+    values: str  # Of that row.
+
+    def __add__(self, other: "FailedRows") -> "FailedRows":
+        earlier = min(self, other, key=lambda failed: failed.first)
+        return FailedRows(self.count + other.count, earlier.first, earlier.values)
+
+
+def operands_of(build: Builder, condition: int, features: Mapping[int, str]) -> dict[str, int]:
+    """The values that a condition is made of, but for constants. Fitted features go by name."""
+    operands, pending = {}, [condition]
+    while pending:
+        one = build[pending.pop()]
+        if not isinstance(one.sample, Column) or one.node.op == "constant":
+            continue
+        if one.type.dtype == "bool" and one.node.inputs:
+            pending += reversed(one.node.inputs)
+        elif one.position in features and build.graph.analyzers([one.position]):
+            operands[features[one.position]] = one.position
+        else:
+            operands[one.node.text] = one.position
+    return operands
+
+
+def add_failures(total: dict[int, FailedRows], more: Mapping[int, FailedRows]) -> None:
+    for number, failed in more.items():
+        total[number] = total[number] + failed if number in total else failed
+
+
+def check_rows(program: Program, rows: Rows, tables: Tables) -> dict[int, FailedRows]:
+    """By the number of the check, the rows of a batch that fail it."""
+    failures = {}
+    for number, check in enumerate(program.checks):
+        if not check.is_on_rows:
+            continue
+        xp, (condition,) = program.evaluate(rows, [check.node], tables)
+        if len(ids := rows.ids[~rows_with(xp, condition)]):
+            first = rows.keep(rows.ids == ids.min())
+            values = _values(program, first, check.operands, tables)
+            failures[number] = FailedRows(len(ids), int(ids.min()), described(values))
+    return failures
+
+
+def check_statistics(program: Program, check: Check, tables: Tables) -> tuple[bool, dict[str, Any]]:
+    """Whether a check of statistics alone holds, and the values of any check's statistics."""
+    one_row = Rows({}, np.zeros(1, np.uint64), np.zeros(1, np.int64))
+    columns = program.graph.columns
+    operands = {text: at for text, at in check.operands.items() if not columns([at], in_job=True)}
+    values = _values(program, one_row, operands, tables)
+    if check.is_on_rows:
+        return True, values
+    xp, (condition,) = program.evaluate(one_row, [check.node], tables)
+    return bool(rows_with(xp, condition)[0]), values
+
+
+def described(values: Mapping[str, Any]) -> str:
+    texts = ("missing" if value is None else repr(value) for value in values.values())
+    cut = (text if len(text) <= _SHOWN else f"{text[: _SHOWN - 3]}..." for text in texts)
+    return " and ".join(f"{name} is {text}" for name, text in zip(values, cut, strict=True))
+
+
+def for_json(value: Any) -> Any:
+    """With null for NaN and the infinities."""
+    if isinstance(value, list):
+        return [for_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _values(program: Program, row: Rows, nodes: dict[str, int], tables: Tables) -> dict[str, Any]:
+    _, columns = program.evaluate(row, list(nodes.values()), tables)
+    return dict(zip(nodes, map(_plain, columns), strict=True))
+
+
+def _plain(column: Column) -> Any:
+    """The value of a column of one row, as numbers and text."""
+    if column.valid is not None and not column.valid[0]:
+        return None
+    values = column.values
+    if column.dtype == "bytes":
+        texts = [text.decode(errors="backslashreplace") for text in values.flat().to_pylist()]
+        values = np.array(texts, object).reshape(values.shape)
+    elif column.dtype == "timestamp":
+        values = np.datetime_as_string(values.astype("M8[ns]"), "auto")
+    return values.tolist()[0] if column.offsets is None else values.tolist()

@@ -1,0 +1,112 @@
+"""What a run takes from the fit that it starts from, and what `refit` lets it change."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from shardmill.core.errors import SpecError
+from shardmill.transforms.analyzers.vocabulary import ADDED
+from shardmill.transforms.expressions.graph import Graph, Tables
+from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.program import Program
+
+Mode = Literal["new", "all"] | None
+
+
+class Change(NamedTuple):
+    """What became of a statistic's tokens or keys. One without keys counts as 1."""
+
+    kept: int = 0
+    added: int = 0
+    fitted_again: int = 0
+
+
+class Refit:
+    """An earlier fit's tables, by the positions that their analyzers have in a new program."""
+
+    def __init__(self, program: Program, earlier: Graph, tables: Tables, mode: Mode) -> None:
+        self._program, self._mode = program.without_checks, mode
+        graph = self._program.graph
+        self._stored = [at for at in self._program.analyzers if graph[at].analyzer.is_stored]
+        found = {position: earlier.find(graph.digests[position]) for position in self._stored}
+        self.known = {at: tables[own] for at, own in found.items() if own in tables}
+        for position in self._stored:
+            if position not in self.known and not mode:
+                raise SpecError(
+                    f"the earlier fit has no statistic for {graph[position].text}; "
+                    "add `refit: new` to fit it beside the others",
+                    ("fitted",),
+                )
+        self._check_buckets_stay(earlier)
+        # What no phase needs to look at.
+        self.kept = {at: one for at, one in self.known.items() if self._is_kept(at, one)}
+        # What has no earlier value to stand on, and so needs rows.
+        self.afresh = [at for at in self._stored if at not in self.known or self._is_redone(at)]
+
+    def merge(self, fitted: Tables) -> dict[int, Table]:
+        """The tables of a phase, each joined with its earlier one."""
+        merged = dict(fitted)
+        for position in fitted.keys() & self.known.keys():
+            analyzer = self._program.graph[position].analyzer
+            join = analyzer.renew if self._mode == "all" else analyzer.extend
+            merged[position] = join(self.known[position], fitted[position])
+        return merged
+
+    def changes(self, tables: Tables) -> dict[str, Change]:
+        """By expression, given all of the run's tables. Empty without `refit`."""
+        changes: dict[str, Change] = {}
+        for text, position in self._named() if self._mode else ():
+            table, known = tables[position], self.known.get(position)
+            old = 0 if known is None else int((table.find_in(known) >= 0).sum())
+            keeps = (
+                not self._is_redone(position) or self._program.graph[position].op == "vocabulary"
+            )
+            changes[text] = Change(old * keeps, len(table) - old, old * (not keeps))
+        return changes
+
+    def _named(self) -> Iterator[tuple[str, int]]:
+        """Each statistic, without the table that stands in for its unseen keys."""
+        graph, stored, seen = self._program.graph, set(self._stored), set[int]()
+        for node in graph.nodes:
+            position = next((at for at in node.inputs if at in stored), None)
+            if position is not None and position not in seen:
+                seen.add(position)
+                sees = graph[position].sees
+                yield node.text + " in a filter" * bool(sees and sees.filters is not None), position
+
+    def _is_redone(self, position: int) -> bool:
+        return self._mode == "all" and self._program.graph[position].analyzer.can_change
+
+    def _is_kept(self, position: int, table: Table) -> bool:
+        if not self._mode or not self._program.graph[position].analyzer.can_change:
+            return True
+        return self._mode == "new" and not table.keys
+
+    def _check_buckets_stay(self, earlier: Graph) -> None:
+        """Added tokens follow the OOV buckets, so another number of those would move their ids."""
+        graph = self._program.graph
+        for node in graph.nodes:
+            table = self.known.get(node.inputs[1]) if node.op == "token_id" else None
+            if table is None or ADDED not in table.values:
+                continue
+            own = earlier.find(graph.digests[node.inputs[1]])
+            users = (one for one in earlier.nodes if one.op == "token_id" and one.inputs[1] == own)
+            counts = {user.options["oov_buckets"] for user in users}
+            if node.options["oov_buckets"] not in counts:
+                raise SpecError(
+                    f"{node.text} would move the ids that `refit` added after the OOV buckets; "
+                    f"keep oov_buckets={min(counts)}",
+                    ("fitted",),
+                )
+
+
+def check_widths_stay(program: Program) -> None:
+    """Refuse a `one_hot` that is as wide as a vocabulary which may grow."""
+    graph = program.graph
+    for position in graph.reach(program.features.values(), through_analyzers=True):
+        node = graph[position]
+        if node.op == "indicator" and node.inputs[1:]:
+            raise SpecError(
+                f"{node.text} would grow wider with its vocabulary; give it a depth with room to "
+                "spare. For a dataset that exists, do so in a new one that names it as `fitted`",
+                ("refit",),
+            )
