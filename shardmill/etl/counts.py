@@ -3,6 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from shardmill.core.rows import TRAIN
+from shardmill.etl.profiling import MAX_PROFILED, InputTally, rounded
+from shardmill.io.dataset.input_profile import InputProfile
 from shardmill.io.formats.bad_records import BadRecord
 
 
@@ -18,6 +21,7 @@ class RowCounts:
     unseen: Counter[tuple[str, str]] = field(default_factory=Counter)  # By split and expression.
     missing_inputs: set[str] = field(default_factory=set)  # Those that a written row lacked.
     nan_inputs: set[str] = field(default_factory=set)  # Those in which one had a NaN.
+    inputs: InputTally = field(default_factory=InputTally)  # Of the rows that are written.
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         total = RowCounts()
@@ -35,8 +39,29 @@ class RowCounts:
         self.unseen.update(other.unseen)
         self.missing_inputs |= other.missing_inputs
         self.nan_inputs |= other.nan_inputs
+        self.inputs += other.inputs
 
     def reject(self, record: BadRecord) -> None:
         self.read += 1
         self.rejected[record.cause] += 1
         self.first_rejected = self.first_rejected or str(record)
+
+    def profile(self, *, for_fit: bool = False) -> InputProfile | None:
+        """The profile of the written rows' inputs, unless their features were computed elsewhere.
+
+        `for_fit` takes the unseen shares from the rows outside train, which show what to expect.
+        """
+        rows, dropped = self.inputs.rows, self.filtered.total() + self.rejected.total()
+        if rows + dropped != self.read:
+            return None
+        held_out = self.inputs.held_out if for_fit else 0
+        unseen = Counter[str]()
+        for (split, expression), count in self.unseen.items():
+            unseen[expression] += 0 if held_out and split == TRAIN else count
+        largest = sorted(+unseen, key=lambda text: (-unseen[text], text))[:MAX_PROFILED]
+        return InputProfile(
+            rows=rows,
+            dropped=rounded(dropped / max(self.read, 1)),
+            columns=self.inputs.columns(),
+            unseen={text: rounded(unseen[text] / (held_out or rows)) for text in largest},
+        )

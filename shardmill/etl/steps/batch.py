@@ -10,6 +10,7 @@ from shardmill.core.columns import Column
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.rows import Rows
 from shardmill.etl.counts import RowCounts
+from shardmill.etl.profiling import InputTally
 from shardmill.io.dataset.census import rows_with_nan
 from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.program import Program
@@ -45,6 +46,7 @@ def apply_features(program: Program, rows: Rows, tables: Tables, counts: RowCoun
     """The features of the rows that pass the filters on statistics."""
     rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
     note_inputs(rows, counts)
+    counts.inputs += InputTally.of(rows)
     features, unseen = program.apply(rows, tables)
     for expression, flags in unseen.items():
         for split, count in rows.count_by_split(flags).items():
