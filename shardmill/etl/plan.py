@@ -12,6 +12,7 @@ from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import Schema
 from shardmill.etl.lookup_files import read_lines
+from shardmill.etl.spelled_times import compile_with_times
 from shardmill.io.dataset.fitted import Fitted, fitted_folder
 from shardmill.io.formats.format import Input
 from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
@@ -92,9 +93,9 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
             raise SpecError(str(error), ("fitted",)) from None
         spec = _with_earlier_fit(spec, earlier)
     source, inputs = Source.open(spec.source.writing_to(spec.output.path))
-    program = compile_program(
+    compile_for = partial(
+        compile_program,
         spec,
-        source.schema,
         folder=spec.folder,
         derived=source.derived,
         earlier=earlier.program if earlier else None,
@@ -102,6 +103,7 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         max_row_bytes=None if spec.preprocessing_fn else MAX_RECORD_BYTES,
         read_lines=partial(read_lines, spec.folder),
     )
+    source, program = compile_with_times(source, spec, compile_for)
     warn_of_leaks(program)
     if spec.refit:
         check_widths_stay(program)

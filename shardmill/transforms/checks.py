@@ -78,9 +78,14 @@ def check_statistics(program: Program, check: Check, tables: Tables) -> tuple[bo
 
 
 def described(values: Mapping[str, Any]) -> str:
-    texts = ("missing" if value is None else repr(value) for value in values.values())
-    cut = (text if len(text) <= _SHOWN else f"{text[: _SHOWN - 3]}..." for text in texts)
-    return " and ".join(f"{name} is {text}" for name, text in zip(values, cut, strict=True))
+    return " and ".join(f"{name} is {_shown(value)}" for name, value in values.items())
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "missing"
+    text = f"{value:.12g}" if isinstance(value, float) else repr(value)
+    return text if len(text) <= _SHOWN else f"{text[: _SHOWN - 3]}..."
 
 
 def for_json(value: Any) -> Any:

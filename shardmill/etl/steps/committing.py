@@ -11,6 +11,7 @@ from shardmill.etl.job import Job
 from shardmill.etl.steps.writing import Totals, settled_totals
 from shardmill.io.dataset.commit import Destination
 from shardmill.io.dataset.fitted import STATE, Fitted
+from shardmill.io.dataset.input_profile import InputProfile
 from shardmill.io.dataset.manifest import (
     BASE_PARTITION,
     Accounting,
@@ -29,6 +30,10 @@ def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
     plan, totals = job.plan, settled_totals(job.exchange)
     if plan.earlier_fit and plan.preprocessor:
         _copy_preprocessor(plan.earlier_fit, job.fitted_folder)
+    # The fit whose statistics, and so whose profile, are those of an earlier run's rows.
+    kept = None if plan.spec.refit == "all" else plan.earlier_fit
+    if profile := InputProfile.of_fit(kept) if kept else totals.counts.profile(for_fit=True):
+        profile.save_with_fit(job.fitted_folder)
     commit(
         job.destination,
         plan.spec.output,
@@ -62,6 +67,7 @@ def commit(
         rows=_accounting(totals.counts, splits),
         splits=splits,
         quarantine=sorted(totals.counts.quarantine),
+        profile=totals.counts.profile(),
     )
     if fitted:
         fitted.save(locations.join(destination.staging, destination.fitted))
