@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from shardmill.core.errors import CheckError as CheckError
     from shardmill.core.errors import DataError as DataError
     from shardmill.core.errors import ShardmillError as ShardmillError
     from shardmill.core.errors import SpecError as SpecError
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "CheckError": "core.errors",
     "DataError": "core.errors",
     "ShardmillError": "core.errors",
     "SpecError": "core.errors",

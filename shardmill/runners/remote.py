@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import apache_beam as beam
 from apache_beam.runners.runner import PipelineState, create_runner
 
-from shardmill.core.errors import DataError, ShardmillError, SpecError
+from shardmill.core.errors import CheckError, DataError, ShardmillError, SpecError
 from shardmill.etl.beam.pipeline import build
 from shardmill.etl.beam.workers import Workers
 from shardmill.etl.job import StagedJob
@@ -20,7 +20,7 @@ from shardmill.io.storage.scratch import Scratch
 from shardmill.runners.beam_pipeline import new_pipeline
 from shardmill.spec.whole import Spec
 
-_ERRORS = {error.__name__: error for error in (ShardmillError, SpecError, DataError)}
+_ERRORS = {error.__name__: error for error in (ShardmillError, SpecError, DataError, CheckError)}
 _OUR_ERROR = re.compile(
     rf"shardmill\.core\.errors\.({'|'.join(_ERRORS)}): (.*?)(?: \[while running .*)?$", re.MULTILINE
 )

@@ -100,7 +100,7 @@ def test_an_edited_input_or_lookup_file_is_a_change(tmp_path):
     run(spec)
     towns.write_text("town 1\ntown 0\n")
     for options in ({}, {"append": "base"}):
-        with pytest.raises(SpecError, match="a `lookup` file changed"):
+        with pytest.raises(SpecError, match="a `lookup` file or an own function changed"):
             run(spec, **options)
     write_day(tmp_path, 1, rows=100)
     with pytest.raises(SpecError, match=r"day-1\.csv changed"):

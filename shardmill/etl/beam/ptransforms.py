@@ -41,6 +41,7 @@ from shardmill.spec.whole import validate
 from shardmill.transforms.analyzers.summaries import finish
 from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.program import Program
+from shardmill.transforms.review import warn_of_leaks
 
 _PIECE_BYTES = 64 << 20
 _PACK_BYTES = 32 << 20
@@ -126,6 +127,7 @@ class FitAndApply(beam.PTransform):
         )
         self._program = _compile(spec, schema)
         check_labels(self._program.labels, self._program.features)
+        warn_of_leaks(self._program)
         self._expressions = spec.model_dump(include={"features", "artifacts", "labels"})
 
     def expand(self, batches: beam.PCollection) -> Any:  # Beam warns about a tuple's annotation.

@@ -12,6 +12,7 @@ from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
 from shardmill.etl.steps.batch import apply_features
+from shardmill.etl.steps.checking import check_results, require_passed
 from shardmill.etl.steps.deduplicating import with_repeats
 from shardmill.etl.steps.quarantine import check_share
 from shardmill.etl.steps.reading import naming_rows_of, read_task, release_task
@@ -44,11 +45,13 @@ def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
     """Refuse a run that went wrong, or else plan its shards."""
     plan, program, counts, census = job.plan, job.plan.program, totals.counts, totals.census
     check_share(counts, plan.spec.max_bad_share)
+    if program.checks:
+        require_passed(plan, check_results(plan, job.statistics.all(), counts, job.inputs()))
     # The manifest lists every rule, split and feature, in the spec's order.
     rules = [*program.filters, *program.split_filters, *program.fitted_filters]
     counts.filtered = Counter({rule.name: counts.filtered[rule.name] for rule in rules})
     census.splits = {name: census.split(name) for name in plan.split_names}
-    if TRAIN in census.splits and not census.splits[TRAIN].rows and not plan.earlier_fit:
+    if TRAIN in census.splits and not census.splits[TRAIN].rows and plan.needs_train:
         fates = [f"{count} dropped by `{rule}`" for rule, count in counts.filtered.items()]
         fates += [f"{split.rows} in {name}" for name, split in census.splits.items() if split.rows]
         globs = next(iter(plan.spec.source.globs.values())).values()

@@ -100,9 +100,14 @@ def naming_rows(source: Source, inputs: Iterable[Input]) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        ordinal, record = place_of(int(error.rows[0]))
-        found = next(one for one in inputs if one.ordinal == ordinal)
-        fail(BadRecord(*_place(source, found, record), None, error.cause, error.detail))
+        place = place_of_row(source, inputs, int(error.rows[0]))
+        fail(BadRecord(*place, None, error.cause, error.detail))
+
+
+def place_of_row(source: Source, inputs: Iterable[Input], row_id: int) -> tuple[str, int]:
+    """A row's file and record."""
+    ordinal, record = place_of(row_id)
+    return _place(source, next(one for one in inputs if one.ordinal == ordinal), record)
 
 
 def _reject_rows(source: Source, group: Chunks, error: RowError, reject: Reject) -> None:
