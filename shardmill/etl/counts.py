@@ -7,6 +7,7 @@ from shardmill.core.rows import TRAIN
 from shardmill.etl.profiling import MAX_PROFILED, InputTally, rounded
 from shardmill.io.dataset.input_profile import InputProfile
 from shardmill.io.formats.bad_records import BadRecord
+from shardmill.transforms.checks import FailedRows, add_failures
 
 
 @dataclass
@@ -22,6 +23,7 @@ class RowCounts:
     missing_inputs: set[str] = field(default_factory=set)  # Those that a written row lacked.
     nan_inputs: set[str] = field(default_factory=set)  # Those in which one had a NaN.
     inputs: InputTally = field(default_factory=InputTally)  # Of the rows that are written.
+    failed_checks: dict[int, FailedRows] = field(default_factory=dict)  # By the check's number.
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         total = RowCounts()
@@ -40,6 +42,7 @@ class RowCounts:
         self.missing_inputs |= other.missing_inputs
         self.nan_inputs |= other.nan_inputs
         self.inputs += other.inputs
+        add_failures(self.failed_checks, other.failed_checks)
 
     def reject(self, record: BadRecord) -> None:
         self.read += 1

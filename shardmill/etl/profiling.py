@@ -8,16 +8,13 @@ from typing import Any
 import numpy as np
 
 from shardmill.core.columns import Column, string_buffers
-from shardmill.core.kernels.compiler import Ints, Words
+from shardmill.core.kernels.compiler import Flags, Floats, Ints, Words, kernel
 from shardmill.core.rows import TRAIN, Rows
-from shardmill.core.schema import FLOATS
 from shardmill.io.dataset.input_profile import ColumnProfile
-from shardmill.transforms.analyzers.moments import Moments
-from shardmill.transforms.expressions.table import Table
 
 MAX_PROFILED = 256  # Columns, so that a year's partitions keep the manifest small.
 _VALUES_A_ROW = 16  # Wider tensors are measured in a share of the rows, to cost next to nothing.
-_MOMENTS = Moments([])
+_ALL = np.zeros(0, bool)  # Flags that leave out no value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,84 +24,92 @@ class InputTally:
     rows: int = 0
     held_out: int = 0  # The rows outside train.
     dtypes: dict[str, str] = field(default_factory=dict)
-    missing: Any = 0  # Rows, for each column.
-    moments: Any = None  # A summary of `Moments`, with a position for each column.
+    # These have a number for each column.
+    missing: Any = 0  # Of rows.
+    count: Any = 0  # Of the values measured.
+    mean: Any = 0.0
+    m2: Any = 0.0  # Their variance times their count.
 
     @classmethod
     def of(cls, rows: Rows) -> "InputTally":
-        columns = dict(islice(rows.columns.items(), MAX_PROFILED))
+        columns = dict(islice(rows.columns.items(), MAX_PROFILED)) if len(rows) else {}
         held_out = len(rows) - int(np.count_nonzero(rows.in_split(TRAIN)))
-        if not (len(rows) and columns):
-            return cls(len(rows), held_out)
-        missing, states = [], []
-        for column in columns.values():
-            numbers, absent = _measure(column, rows.ids)
-            missing.append(absent)
-            states.append(_MOMENTS.summarise([Column("float64", numbers)]).values["state"])
         dtypes = {name: column.dtype for name, column in columns.items()}
-        return cls(len(rows), held_out, dtypes, np.array(missing), np.stack(states, axis=-1))
+        figures = np.array([_measure(column, rows.ids) for column in columns.values()])
+        return cls(len(rows), held_out, dtypes, *figures.T)
 
     def __add__(self, other: "InputTally") -> "InputTally":
-        states = [one.moments for one in (self, other) if one.moments is not None]
-        merged = _MOMENTS.merge(Table([], {"state": np.concatenate(states)})) if states else None
-        return InputTally(
-            self.rows + other.rows,
-            self.held_out + other.held_out,
-            self.dtypes or other.dtypes,
-            self.missing + other.missing,
-            None if merged is None else merged.values["state"],
-        )
+        count, gap = self.count + other.count, other.mean - self.mean
+        with np.errstate(all="ignore"):
+            shift = gap * (other.count / np.maximum(count, 1))
+            mean, m2 = self.mean + shift, self.m2 + other.m2 + self.count * shift * gap
+        sizes = self.rows + other.rows, self.held_out + other.held_out
+        missing = self.missing + other.missing
+        return InputTally(*sizes, self.dtypes or other.dtypes, missing, count, mean, m2)
 
     def columns(self) -> dict[str, ColumnProfile]:
-        if self.moments is None:
-            return {}
-        with np.errstate(all="ignore"):
-            found = _MOMENTS.conclude(Table([], {"state": self.moments})).values
-            means, spreads = found["mean"][0], np.sqrt(found["var"][0])
-        return {
-            name: ColumnProfile(
-                missing=rounded(self.missing[at] / self.rows),
-                of="lengths" if dtype == "bytes" else "values",
-                mean=_finite(means[at], spreads[at]),
-                std=_finite(spreads[at], spreads[at]),
-            )
-            for at, (name, dtype) in enumerate(self.dtypes.items())
-        }
+        found = {}
+        for at, (name, dtype) in enumerate(self.dtypes.items()):
+            count, mean, m2 = (float(one[at]) for one in (self.count, self.mean, self.m2))
+            missing = rounded(self.missing[at] / self.rows)
+            of: Any = "lengths" if dtype == "bytes" else "values"
+            found[name] = ColumnProfile(missing=missing, of=of)
+            if count and math.isfinite(mean) and math.isfinite(m2):
+                std = math.sqrt(max(m2, 0) / count)
+                # At the spread's ninth digit, so that 1e9 ± 1 keeps its meaning.
+                mean = round(mean, 8 - math.floor(math.log10(std))) if std else mean
+                found[name].mean, found[name].std = mean + 0.0, rounded(std)
+        return found
 
 
 def rounded(value: float) -> float:
-    """To nine significant digits, which the order of merging does not move."""
+    """To nine significant digits, which the order of merging seldom moves."""
     return float(f"{value:.9g}")
 
 
-def _finite(value: float, spread: float) -> float | None:
-    """Rounded at the ninth digit of the spread, so that 1e9 ± 1 keeps its meaning."""
-    if not (math.isfinite(value) and math.isfinite(spread)):
-        return None
-    return round(float(value), 8 - math.floor(math.log10(spread))) + 0.0 if spread else float(value)
-
-
-def _measure(column: Column, ids: Words) -> tuple[Any, int]:
-    """The numbers that stand for a column, flat, and how many of its rows are missing or empty."""
-    values, present = column.values, column.valid
-    if column.dtype == "bytes":
-        values = _lengths(values)
+def _measure(column: Column, ids: Words) -> tuple[int, int, float, float]:
+    """How many rows have no value; and the count, mean and m2 of the numbers in it."""
+    values, valid = column.values, column.valid
     if column.offsets is not None:
-        absent, present = np.count_nonzero(np.diff(column.offsets) == 0), None
+        missing, valid = np.count_nonzero(np.diff(column.offsets) == 0), None
     else:
-        if values.ndim == 1 and column.dtype in ("bytes", *FLOATS):
-            filled = values > 0 if column.dtype == "bytes" else values == values
-            present = filled if present is None else present & filled
-        absent = 0 if present is None else len(present) - np.count_nonzero(present)
-        if (step := -(-column.type.width // _VALUES_A_ROW)) > 1:
-            present = (ids % step == 0) & (True if present is None else present)
-        elif not absent:
-            present = None
+        missing = 0 if valid is None else len(valid) - np.count_nonzero(valid)
     if column.dtype == "timestamp":  # Every day's times are new.
-        return np.zeros(0), int(absent)
-    kept = values if present is None else values[present]
-    return kept.astype(np.float64, copy=False).ravel(), int(absent)
+        return int(missing), 0, 0, 0
+    if column.item_shape and column.offsets is None:
+        step = -(-column.type.width // _VALUES_A_ROW) or 1
+        values, valid = values[(ids % step == 0) & (True if valid is None else valid)], None
+    flags = _ALL if valid is None else np.ascontiguousarray(valid)
+    if column.dtype == "bytes":
+        offsets, _ = string_buffers(values.pool)
+        count, mean, m2 = _length_moments(offsets, values.codes.ravel(), flags)
+    else:
+        count, mean, m2 = _moments(values.astype(np.float64, copy=False).ravel(), flags)
+    return int(missing) if column.type.shape else len(column) - count, count, mean, m2
 
 
-def _lengths(texts: Any) -> Ints:
-    return np.diff(string_buffers(texts.pool)[0])[texts.codes]
+@kernel
+def _moments(values: Floats, flags: Flags) -> tuple[int, float, float]:
+    """Of the finite values, in one pass. Sums about the first of them lose no digits to 1e9 ± 1."""
+    count, first, total, squares = 0, 0.0, 0.0, 0.0
+    for at in range(len(values)):
+        if values[at] - values[at] == 0 and (len(flags) == 0 or flags[at]):
+            first = values[at]
+            break
+    for at in range(len(values)):
+        is_counted = (values[at] - values[at] == 0) & (len(flags) == 0 or flags[at])
+        gap = values[at] - first if is_counted else 0.0
+        count, total, squares = count + is_counted, total + gap, squares + gap * gap
+    shift = total / max(count, 1)
+    return count, first + shift, squares - shift * total
+
+
+@kernel
+def _length_moments(offsets: Ints, codes: Ints, flags: Flags) -> tuple[int, float, float]:
+    """Of the strings that are not empty."""
+    count = total = squares = 0
+    for at in range(len(codes)):
+        length = (offsets[codes[at] + 1] - offsets[codes[at]]) * (len(flags) == 0 or flags[at])
+        count, total, squares = count + (length > 0), total + length, squares + length * length
+    mean = total / max(count, 1)
+    return count, mean, squares - mean * total

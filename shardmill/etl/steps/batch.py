@@ -12,6 +12,7 @@ from shardmill.core.rows import Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.profiling import InputTally
 from shardmill.io.dataset.census import rows_with_nan
+from shardmill.transforms.checks import add_failures, check_rows
 from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.program import Program
 
@@ -47,6 +48,7 @@ def apply_features(program: Program, rows: Rows, tables: Tables, counts: RowCoun
     rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
     note_inputs(rows, counts)
     counts.inputs += InputTally.of(rows)
+    add_failures(counts.failed_checks, check_rows(program, rows, tables))
     features, unseen = program.apply(rows, tables)
     for expression, flags in unseen.items():
         for split, count in rows.count_by_split(flags).items():

@@ -16,7 +16,7 @@ _FILE = "profile.json"
 
 
 class ColumnProfile(BaseModel):
-    missing: float  # The share of rows that are missing, NaN or empty.
+    missing: float  # The share of rows that are missing, empty or not finite.
     of: Literal["values", "lengths"] = "values"  # What `mean` and `std` describe.
     mean: float | None = None  # None for times, and where there is no finite value.
     std: float | None = None
