@@ -47,7 +47,10 @@ def write_spec(
     if reader.unsupported:
         options = options | {"ignore": [*reader.spec.ignore, *reader.unsupported]}
     if not survey.rows:
-        raise DataError(str(survey.first_bad or f"there are no rows in {arguments[0]}"))
+        if survey.first_bad:
+            how = "init takes such options as --source ignore=a,b or --source schema.a=int64"
+            raise DataError(f"{survey.first_bad}\n{how}")
+        raise DataError(f"there are no rows in {arguments[0]}")
     if label and label not in survey.profiles:
         raise SpecError(f"--label: no column {label!r}; {did_you_mean(label, survey.profiles)}")
     label = label or next((name for name in survey.profiles if name.lower() in _LABELS), None)

@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -166,6 +167,14 @@ def test_a_map_is_two_lists(tmp_path):
     }
 
 
+def test_integers_with_many_nulls_in_lists_are_floats_as_in_pandas(tmp_path):
+    path = save(tmp_path / "a.parquet", {"v": [[1, 2, 3], [None, 1]]})
+    np.testing.assert_equal(read(path).columns["v"], list(map(list, pd.read_parquet(path).v)))
+    path = save(tmp_path / "a.parquet", {"v": [[1, 2, 3]] * 200 + [[None, 1]]})
+    result = read(path, collect=True)
+    assert (result.types, result.faults) == ({"v": "int64[?]"}, [(200, "wrong type")])
+
+
 def test_objects_that_one_file_never_fills(tmp_path):
     save(tmp_path / "a.parquet", {"user": [None, None], "turns": [[], None]})
     save(tmp_path / "b.parquet", {"user": [{"id": 1}], "turns": [[{"role": "bot"}]]})
@@ -176,7 +185,7 @@ def test_objects_that_one_file_never_fills(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "names"),
     [
-        ({"a": [[1], [None, 2]], "b": [["x", None], []]}, ["a", "b"]),
+        ({"a": [[2**60], [None, 2]], "b": [["x", None], []]}, ["a", "b"]),
         ({"turns": [[{"role": "user"}, {"role": "bot", "tool": "clock"}], []]}, ["turns.tool"]),
         ({"a": [[[1], [2, 3]], [[4]]]}, ["a"]),
         ({"a": [[[], [], [1, 2]], [[]]]}, ["a"]),

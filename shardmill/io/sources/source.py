@@ -143,7 +143,8 @@ def place_of(row_id: int) -> tuple[int, int]:
 
 def _check_schema(schema: Schema, spec: SourceSpec, path: str) -> None:
     if not schema:
-        raise SpecError(f"no column of {path} is left", ("source", "ignore"))
+        advice = "to keep a column and lose only its bad records, set `on_error: quarantine`"
+        raise SpecError(f"no column of {path} is left; {advice}", ("source", "ignore"))
     if len(schema) > MAX_COLUMNS:
         raise DataError(f"{path} has {len(schema)} columns; the limit is {MAX_COLUMNS}")
     for name in schema.keys() & {ROW_ID, SPLIT}:

@@ -111,6 +111,16 @@ def infer_type(array: pa.Array) -> ColumnType | None:
     return ColumnType(dtype, (None,) if dtype == "bytes" and len(shape) == 1 else tuple(shape))
 
 
+def needs_nan(array: pa.Array) -> bool:
+    """Whether it has lists of integers that floats can hold, with nulls in over 1% of its rows."""
+    if not (_is_list(array.type) and pa.types.is_integer(item_type(array.type))):
+        return False
+    items, owners = items_of(array)
+    rows = np.unique(owners[np.asarray(items.is_null())])
+    ends = (end or 0 for end in pc.min_max(items).as_py().values())
+    return 100 * len(rows) > len(array) and all(abs(end) <= 2**53 for end in ends)
+
+
 def batch_misfits(arrays: dict[str, pa.Array], types: Schema, flat: Collection[str] = ()) -> Faults:
     """The rows in which one of the columns in `types` does not have its shape, or has a hole.
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count, repeat
 
 import numpy as np
@@ -47,7 +48,8 @@ class ParquetFormat(Format):
         schema = {}
         for name, array in arrays.items():
             if kind := self._infer_type(array):
-                schema[name] = kind
+                is_float = self.spec.edition > FIRST_EDITION and nested.needs_nan(array)
+                schema[name] = replace(kind, dtype="float64") if is_float else kind
                 self._decoder.check_unit(name, array.type, source.path)
             elif self.spec.ignores(name):
                 schema[name] = EMPTY
