@@ -41,6 +41,8 @@ def align(xp: Backend, *columns: Column) -> Aligned:
     """
     valid = all_of(*(column.valid for column in columns))
     lists = [column for column in columns if column.offsets is not None]
+    if not lists and not any(column.item_shape for column in columns):
+        return Aligned(xp, [column.values for column in columns], (), valid, None)
     rank = max(len(column.item_shape) for column in lists or columns)
     try:
         item_shape = np.broadcast_shapes(*(column.item_shape for column in columns))

@@ -62,8 +62,11 @@ class ArrowText(TextBackend):
         return _map(lambda strings: pc.replace_substring_regex(strings, pattern, rewrite), texts)
 
     def hash_bucket(self, texts: Array, buckets: int) -> Array:
-        prints = fingerprint(*texts.buffers())
-        return (prints % np.uint64(buckets)).astype(np.int64).reshape(texts.shape)
+        if buckets == 1:  # As most vocabularies have for unknown tokens.
+            return np.zeros(texts.shape, np.int64)
+        strings, codes = _strings(texts)
+        prints = fingerprint(*string_buffers(strings))
+        return (prints % np.uint64(buckets)).view(np.int64)[codes]
 
 
 def _test_pairs(test: Callable[..., pa.Array], left: Texts, right: Texts) -> Array:

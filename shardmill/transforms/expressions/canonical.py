@@ -8,17 +8,20 @@ import numpy as np
 from shardmill.core.columns import Column, string_buffers
 from shardmill.core.kernels.compiler import (
     Bytes,
+    Flags,
     FloatRows,
     Floats,
+    IntRows,
     Ints,
+    OutBytes,
     OutWords,
     Words,
     inline,
     kernel,
 )
 from shardmill.core.kernels.keys import TaggedKeys
-from shardmill.core.kernels.memory import bits_of
-from shardmill.core.kernels.spans import Spans, interleave
+from shardmill.core.kernels.memory import bits_of, store64
+from shardmill.core.kernels.spans import Spans, append_string, interleave
 from shardmill.core.kernels.xxh64 import hash_strings, xxh64
 from shardmill.core.schema import FLOATS
 
@@ -54,6 +57,32 @@ def _hash_floats(
             hashes[first + row] = xxh64(content, start, start + 8 * (width + 1), seed)
 
 
+@kernel
+def _hash_scalars(
+    is_text: Flags,
+    firsts: IntRows,
+    sizes: IntRows,
+    strings: Bytes,
+    content: OutBytes,
+    seed: np.uint64,
+    hashes: OutWords,
+) -> None:
+    """Hash rows of scalars, whose canonical bytes `content` holds for one row at a time.
+
+    `firsts` is a number's word or a string's start, by column and row. A missing value has size -1.
+    """
+    for row in range(len(hashes)):
+        at = 0
+        for place in range(len(is_text)):
+            first, size = firsts[place, row], sizes[place, row]
+            store64(content, at, np.uint64(1))
+            store64(content, at + 8, np.uint64(size if is_text[place] else first))
+            at += 16 * (size >= 0)
+            if is_text[place] and size > 0:
+                at = append_string(content, at, strings, first, first + size)
+        hashes[row] = xxh64(content, 0, at, seed)
+
+
 def number_words(column: Column, *, exact: bool) -> Words:
     """Eight bytes a number: its float64, with one zero and one NaN.
 
@@ -64,11 +93,11 @@ def number_words(column: Column, *, exact: bool) -> Words:
         floats, words = np.ascontiguousarray(values, np.float64), np.empty(len(values), np.uint64)
         _float_words(floats, words)
         return words
-    integers = values.astype(np.int64).view(np.uint64)
+    integers = values.astype(np.int64, copy=False).view(np.uint64)
     if exact:
-        return integers
+        return np.ascontiguousarray(integers)
     floats = values.astype(np.float64)
-    if values.itemsize < 8:
+    if values.itemsize < 8 or max(floats.max(initial=0), -floats.min(initial=0)) < 2**53:
         return floats.view(np.uint64)
     in_range = floats < float(np.iinfo(values.dtype).max)
     unrounded = in_range & (np.where(in_range, floats, 0).astype(values.dtype) == values)
@@ -95,6 +124,9 @@ def canonical_bytes(columns: Sequence[Column], *, exact: bool) -> tuple[Ints, By
 
 
 def hash_rows(columns: Sequence[Column], seed: int) -> Words:
+    """XXH64 of each row's `canonical_bytes`, which are not built for a whole batch if avoidable."""
+    if not any(column.type.shape for column in columns):
+        return _hash_scalar_rows(columns, seed)
     x, width = columns[0], columns[0].type.width
     is_whole = x.valid is None and x.offsets is None and width
     if len(columns) > 1 or x.dtype not in FLOATS or not is_whole:
@@ -103,6 +135,27 @@ def hash_rows(columns: Sequence[Column], seed: int) -> Words:
     rows = np.ascontiguousarray(x.values, np.float64).reshape(len(x), width)
     words, hashes = np.empty(max(width + 1, 1 << 10), np.uint64), np.empty(len(x), np.uint64)
     _hash_floats(rows, words, words.view(np.uint8), np.uint64(seed), hashes)
+    return hashes
+
+
+def _hash_scalar_rows(columns: Sequence[Column], seed: int) -> Words:
+    rows, pools, pooled = len(columns[0]), [np.zeros(0, np.uint8)], 0
+    firsts, sizes = np.zeros((2, len(columns), rows), np.int64)
+    for place, column in enumerate(columns):
+        if column.dtype == "bytes":
+            offsets, data = column.values.buffers()
+            np.add(offsets[:-1], pooled - offsets[0], out=firsts[place])
+            np.subtract(offsets[1:], offsets[:-1], out=sizes[place])
+            pools.append(data[offsets[0] : offsets[-1]])
+            pooled += len(pools[-1])
+        else:
+            firsts[place] = number_words(column, exact=False).view(np.int64)
+        if column.valid is not None:
+            sizes[place] |= column.valid.view(np.int8) - 1
+    is_text = np.array([column.dtype == "bytes" for column in columns])
+    content = np.empty(16 * len(columns) + sizes.max(axis=1, initial=0).sum(), np.uint8)
+    hashes = np.empty(rows, np.uint64)
+    _hash_scalars(is_text, firsts, sizes, np.concatenate(pools), content, np.uint64(seed), hashes)
     return hashes
 
 

@@ -125,9 +125,9 @@ def where_(
         aligned = align(xp, condition, if_true, if_false)
         return aligned.column(if_true.dtype, xp.where(*aligned.values))
     aligned = align(xp, condition, *sides)
-    valid = None
+    valid, chosen = None, condition.values
     if any(side.valid is not None for side in sides):
-        valid = xp.where(condition.values, is_present(xp, if_true), is_present(xp, if_false))
+        valid = all_of(chosen, if_true.valid) | all_of(~chosen, if_false.valid)
     return Column(if_true.dtype, xp.where(*aligned.values), all_of(condition.valid, valid))
 
 
@@ -150,14 +150,15 @@ def fill_missing(build: Builder, x: Expression, value: Expression) -> Expression
 @operation
 def fill_missing_(xp: Backend, x: Column, value: Column, *, unsigned: bool = False) -> Column:
     """`value` where `x` is missing. A missing or empty list becomes a list of that one value."""
-    present = is_present(xp, x)
-    if x.offsets is None and value.offsets is None:
-        result = where_(xp, Column("bool", present), x, value, unsigned=unsigned)
+    if value.offsets is None and x.offsets is None:
+        if x.valid is None and value.valid is None and not value.item_shape:  # Nothing to fill.
+            return x if unsigned else common(xp, x, value)[0]
+        result = where_(xp, Column("bool", is_present(xp, x)), x, value, unsigned=unsigned)
         return replace(result, valid=None) if value.valid is None else result
     if x.offsets is None or value.type.shape not in ((), x.item_shape):
         raise SpecError(f"{x.type} cannot be filled with {value.type}")
     x, value = (x, value) if unsigned else common(xp, x, value)
-    is_filled = ~present & is_present(xp, value)
+    is_filled = ~is_present(xp, x) & is_present(xp, value)
     offsets = x.offsets + xp.offsets(xp.cast(is_filled, "int64"))
     fills = xp.take(value.values, xp.nonzero(is_filled))
     if not value.item_shape:
