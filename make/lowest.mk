@@ -1,0 +1,10 @@
+# The lowest version of everything that pyproject.toml declares, for tests/test_lowest.py.
+.PHONY: lowest-env
+test: lowest-env
+lowest-env: .venv-lowest/installed
+
+.venv-lowest/installed: pyproject.toml make/lowest.mk | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --resolution lowest-direct \
+		--editable '.[tensorflow,tft,gcp,dask,delta]'
+	touch $@
