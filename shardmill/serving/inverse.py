@@ -16,6 +16,7 @@ from shardmill.serving.arrays import read_batch, read_column, write_column
 from shardmill.serving.inverse_slices import Slices
 from shardmill.serving.served import Served, in_row
 from shardmill.transforms.analyzers.grouping import find_keys, locate, per_value
+from shardmill.transforms.analyzers.vocabulary import ids_of
 from shardmill.transforms.expressions.alignment import align, all_of, as_float, as_key, rows_with
 from shardmill.transforms.expressions.graph import Graph, Node
 from shardmill.transforms.expressions.literals import literal_column
@@ -149,8 +150,10 @@ def _arithmetic(xp: NumpyBackend, y: Column, other: Column, **options: Any) -> C
 def _token_id(xp: NumpyBackend, y: Column, table: Table, *keys: Column, **options: Any) -> Column:
     ids = as_float(xp, y)
     xp.fail_if(rows_with(xp, replace(ids, values=ids.values % 1 != 0)), "an id is not an integer")
-    id_keys = Column("float64", table.values["id"].astype(np.float64))
-    by_id = table.derive("by id", lambda: Table([*table.keys[:-1], id_keys], table.values))
+    id_keys = Column("float64", ids_of(table, options["oov_buckets"]).astype(np.float64))
+    by_id = table.derive(
+        ("by id", options["oov_buckets"]), lambda: Table([*table.keys[:-1], id_keys], table.values)
+    )
     tokens = _keys_at(xp, by_id, [*(as_key(xp, key) for key in keys), ids], table.keys[-1])
     return _as_wanted(tokens, options["wanted"])
 
