@@ -13,7 +13,7 @@ from shardmill.io.sources.source import Source
 from shardmill.spec.whole import Spec
 from shardmill.transforms.program import Program
 
-_PASS_IT_ON = {"fill_missing", "where"}
+_PASS_IT_ON = {"fill_missing", "where", "pooled"}
 _TAKE_TEXT = {
     *("vocabulary", "token_id", "hash_bucket", "join", "is_missing", "uniform"),
     *("lower", "strip", "tokens", "matches", "substitute", "extract"),
