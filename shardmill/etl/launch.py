@@ -122,6 +122,9 @@ def _execute(
 def _warn_of(plan: Plan, partition: Partition) -> None:
     for warning in empty_splits(plan, partition.rows.written):
         _log.warning("Warning: %s", warning)
+    for check in partition.checks:
+        if not check.passed:
+            _log.warning("Warning: the check `%s` failed: %s", check.check, check.failure)
 
 
 def empty_splits(plan: Plan, written: dict[str, int]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError, SpecError, did_you_mean
+from shardmill.io.dataset.input_profile import InputProfile
 from shardmill.io.formats.tfrecord.features import Feature, Layout
 from shardmill.io.storage import files
 from shardmill.io.storage.files import File
@@ -54,8 +55,17 @@ class CheckResult(BaseModel):
 
     check: str
     passed: bool = True
-    values: dict[str, float | int | None] = {}  # Of the statistics in it, by expression.
+    values: dict[str, Any] = {}  # Of the statistics in it, by expression. NaN is null.
     failed_rows: int = 0
+    failure: str = ""  # In words: the values, and for rows the first that failed.
+
+
+class FitChange(BaseModel):
+    """What `refit` did to one statistic, in tokens or keys. One without keys counts as 1."""
+
+    kept: int = 0
+    added: int = 0
+    fitted_again: int = 0
 
 
 class Partition(BaseModel):
@@ -69,6 +79,8 @@ class Partition(BaseModel):
     quarantine: list[str] = []  # Files of bad records, relative to the dataset.
     fit: str | None = None  # The folder of the fitted state that it was written with.
     checks: list[CheckResult] = []
+    refit: dict[str, FitChange] = {}  # By expression. Empty unless `refit` had a fit to start from.
+    profile: InputProfile | None = None  # Of the written rows' inputs.
 
     @property
     def paths(self) -> list[str]:
