@@ -30,7 +30,7 @@ class Sample:
     is_whole: bool = True  # Known once it has been read.
 
     def chunks(self, reject: Reject = fail) -> Iterator[tuple[Input, Chunk]]:
-        """Every column."""
+        """The sampled rows, with every column."""
 
         def read(piece: Piece) -> Iterator[tuple[Input, Chunk]]:
             chunks = self.source.read(piece, self.source.schema, reject=reject)
@@ -64,7 +64,7 @@ def open_dataset(folder: str) -> tuple[Source, list[Input]]:
 
 
 def _spread(inputs: list[Input]) -> list[Input]:
-    """Each split in turn, train first."""
+    """The inputs in a scattered order: each split in turn, train first."""
     by_split: dict[str, list[Input]] = {TRAIN: []}
     for one in inputs:
         by_split.setdefault(one.split or TRAIN, []).append(one)

@@ -128,7 +128,7 @@ class SourceSpec(Section):
         }
 
     def expecting(self, types: dict[str, str]) -> Self:
-        """With the types that an earlier run found, wherever the user declared none."""
+        """The spec with the types that an earlier run found, wherever the user declared none."""
         spec = self.model_copy(update={"types": types | self.types})
         spec._expected = self._expected | (types.keys() - self.types.keys())
         return spec
@@ -138,7 +138,7 @@ class SourceSpec(Section):
         return self._edition
 
     def in_edition(self, edition: int) -> Self:
-        """To be read as the run that made an earlier fit read its own."""
+        """The spec, to be read as the run that made an earlier fit read its own."""
         spec = self.model_copy()
         spec._edition = edition
         return spec
@@ -149,7 +149,7 @@ class SourceSpec(Section):
         return self._output
 
     def writing_to(self, output: str) -> Self:
-        """For a job that writes this dataset, whose files are then never among its inputs."""
+        """The spec for a job that writes this dataset, whose files are never among its inputs."""
         spec = self.model_copy()
         spec._output = output
         return spec

@@ -113,6 +113,12 @@ def test_only_folders_below_the_fixed_start_count_unless_declared(tmp_path):
     assert list(read(tmp_path, ignore="year").columns) == ["v", "month"]
 
 
+def test_a_folders_time_follows_its_format(tmp_path):
+    path = write(tmp_path / "day=2024-03-01/a.csv", "v\n1\n")
+    for files in (tmp_path, path):
+        assert read(files, time_format={"day": "%Y-%d-%m"}).columns["day"] == [datetime(2024, 1, 3)]
+
+
 def test_a_files_own_column_wins_over_its_folder(tmp_path):
     write(tmp_path / "shop=a/x.csv", "v,shop\n1,A\n")
     result = read(tmp_path)

@@ -15,7 +15,7 @@ def wrong_lengths(kind: ColumnType, counts: Ints) -> Flags:
 
 
 def shape_rows(kind: ColumnType, values: Any, counts: Ints, present: Flags) -> Column:
-    """`present` tells an empty list from a missing one."""
+    """The column with `counts` values a row. `present` tells an empty list from a missing one."""
     width = kind.width
     if kind.is_list:
         offsets = offsets_of(counts // width)
@@ -30,5 +30,5 @@ def shape_rows(kind: ColumnType, values: Any, counts: Ints, present: Flags) -> C
 
 
 def text_column(texts: list[str] | tuple[str, ...]) -> Column:
-    """Parts of paths, which need not be valid Unicode."""
+    """A column of parts of paths, which need not be valid Unicode."""
     return Column("bytes", Texts.from_list([t.encode(errors="surrogateescape") for t in texts]))

@@ -46,7 +46,7 @@ def unify(schemas: dict[str, Schema], declared: Schema) -> tuple[Schema, dict[st
 
 
 def _check_spelling(schemas: dict[str, Schema], origins: dict[str, str]) -> None:
-    """`ID` in one file and `id` in another would be two columns, each half missing."""
+    """Refuse `ID` in one file and `id` in another: they would be two half-missing columns."""
     spellings: dict[str, str] = {}
     for name in origins:
         other = spellings.setdefault(name.casefold(), name)

@@ -88,7 +88,7 @@ def _spans(members: tuple[File, ...], whole: range, limit: int) -> Iterator[tupl
 
 
 def _oversize(file: File, content: bytes) -> BadRecord | None:
-    """`content` is the larger if the file is stored with a gzip encoding."""
+    """The fault of a file over the limit. `content` is the larger under a gzip encoding."""
     if max(file.size, len(content)) <= MAX_RECORD_BYTES:
         return None
     size = file.size if file.size > MAX_RECORD_BYTES else "more"

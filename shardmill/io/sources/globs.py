@@ -38,7 +38,7 @@ def matching(pattern: str) -> list[File]:
 
 
 def _walk(pattern: str) -> Iterator[str]:
-    """Folders behind the fewest links come first, so that a file keeps its real name."""
+    """The matching paths. Folders behind the fewest links come first, and so keep their names."""
     *folders, last = pattern.split("/")
     parts = [*filter(None, folders), *(["**", "*"] if last == "**" else [last])]
     pending = [(0, "/" if pattern.startswith("/") else "", 0)]  # Links crossed, folder, next part.

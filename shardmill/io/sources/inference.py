@@ -76,7 +76,7 @@ def _sample(reader: Format, inputs: list[Input]) -> list[Input]:
 
 
 def _check_not_damaged(reader: Format, inputs: list[Input], declared: Schema) -> None:
-    """Damage is the likeliest reason for a sample without columns, and reading names it."""
+    """Read a sample that showed no columns, since damage is the likeliest reason."""
     request = Request({}, declared, True, fail, reader.spec.ignores)
     for source in _sample(reader, inputs):
         for piece in reader.cut(source, source.size + 1):

@@ -21,12 +21,12 @@ _IN_A_DATASET = re.compile(
 
 
 def without_leftovers(found: list[File], depth: int) -> list[File]:
-    """Without those of Spark and Hadoop. The first `depth` folders of a path were asked for."""
+    """The files less those of Spark and Hadoop. A path's first `depth` folders were asked for."""
     return [file for file in found if not _LEFTOVER.search(file.path.split("/", depth)[-1])]
 
 
 def without_output(found: list[File], output: str | None) -> list[File]:
-    """Without what runs write into the folder `output`, which may also hold raw files."""
+    """The files less what runs write into the folder `output`, which may also hold raw files."""
     if output is None:
         return found
     real_folder, home = cache(_real_folder), f"{_real_folder(output)}/"
@@ -40,7 +40,7 @@ def without_output(found: list[File], output: str | None) -> list[File]:
 
 
 def _real_folder(folder: str) -> str:
-    """Without links, or the project that pays for a bucket."""
+    """The folder without links, or the project that pays for a bucket."""
     if locations.is_local(folder):
         return os.path.realpath(folder).rstrip("/")
     return re.sub("^gs://[^/@]*@", "gs://", folder).rstrip("/")

@@ -51,7 +51,7 @@ class NameColumns:
         self.from_pattern = self._pattern.names if self._pattern else []
 
     def schema(self, inputs: list[Input], declared: Schema, stored: Collection[str]) -> Schema:
-        """`stored` are the files' own columns, which a folder does not replace."""
+        """Their types. `stored` are the files' own columns, which a folder does not replace."""
         names = [*self.from_pattern, *self._folder_names(inputs, declared, stored)]
         seen: dict[str, set[str | None]] = {n: set() for n in names if not self._spec.ignores(n)}
         described: Schema = {}
@@ -65,6 +65,8 @@ class NameColumns:
             if name in self.from_pattern:
                 self._warn_if_encoded(name, distinct, inputs)
                 found = _infer_type(name, distinct, _INTEGER)
+            elif name in self._spec.time_format:
+                found = ColumnType("bytes")
             else:
                 found = described.get(name) or _infer_type(name, distinct, _FOLDER_TYPES)
             schema[name] = declared.get(name, found)
@@ -79,11 +81,11 @@ class NameColumns:
     def _folder_names(
         self, inputs: list[Input], declared: Schema, stored: Collection[str]
     ) -> list[str]:
-        """A declared column may also lie in the glob's fixed start, as in an append of one day."""
+        """The folders' columns. One that the spec names may lie in the glob's fixed start."""
         if self._spec.edition == FIRST_EDITION:
             return []
         names = [name for one in inputs for name, text in one.folder_values if text != ""]
-        if wanted := declared.keys() - stored:
+        if wanted := {*declared, *self._spec.time_format}.difference(stored):
             names += [
                 name for one in inputs for name, _ in folder_values(one.path) if name in wanted
             ]

@@ -38,7 +38,7 @@ class Decoder:
         return self._overflows(arrays, types) | nested.batch_misfits(arrays, types, flat)
 
     def column(self, name: str, array: pa.Array, kind: ColumnType) -> Column:
-        """Of rows without faults."""
+        """The column, of rows that have no faults."""
         item, declared = nested.item_type(array.type), self._declared(name)
         if scalars.is_span(item):
             array = nested.map_items(array, scalars.to_nanoseconds)
@@ -53,7 +53,7 @@ class Decoder:
         return ColumnType.parse(self._spec.types[name]).dtype if self._spec.declares(name) else None
 
     def _overflows(self, arrays: dict[str, pa.Array], types: Schema) -> Faults:
-        """The advice names every column that it would help, so that it need be followed once."""
+        """The rows with a value past 64 bits. The advice names every column that has one."""
         findings: dict[int, tuple[str, str | None]] = {}
         helped: dict[str | None, list[str]] = {}
         for name in types:

@@ -82,7 +82,7 @@ def items_of(array: pa.Array) -> tuple[pa.Array, Ints]:
 
 
 def map_items(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """With the values inside all lists converted."""
+    """The array with the values inside all lists converted."""
     if not _is_list(array.type):
         return convert(array)
     return _as_lists(array, map_items(array.flatten(), convert))

@@ -93,7 +93,7 @@ class RowGroups:
         return self._view(pq.read_metadata(pa.BufferReader(renamed)))
 
     def _restore(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """With the noted types that say more than Parquet's own: shapes, and a duration's unit."""
+        """The batch in the noted types that say more than Parquet's: shapes, a duration's unit."""
         for index, name in enumerate(batch.schema.names if self._noted_types else ()):
             if name in self._noted_types:
                 batch = batch.set_column(index, name, batch[index].cast(self._noted_types[name]))
@@ -183,7 +183,7 @@ class _Watched(io.RawIOBase):
 
 @contextmanager
 def open_row_groups(path: str) -> Iterator[RowGroups]:
-    """Within the block, damage raises `DamageError`."""
+    """Open a file. Within the block, damage raises `DamageError`."""
     with files.open_content(path) as stream:
         watched = _Watched(stream)
         try:

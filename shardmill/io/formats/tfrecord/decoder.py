@@ -72,9 +72,9 @@ def _feature_type(cells: Cells) -> ColumnType:
 
 
 class ExampleDecoder:
-    """Decodes `columns`. If `strict`, a feature outside them and `known` is a fault, unless
-    it is one that the spec `ignores`.
+    """Decodes `columns`.
 
+    If `strict`, a feature outside them and `known` is a fault, unless the spec `ignores` it.
     Features named in `raw` hold one string of little-endian numbers.
     """
 

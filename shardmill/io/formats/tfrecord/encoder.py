@@ -98,7 +98,7 @@ def _encode(
     out: OutBytes,
     value_starts: OutInts,
 ) -> None:
-    """Also leaves, in `value_starts`, where each feature's values lie in the last record."""
+    """Write the records, and in `value_starts` where each feature's values lie in the last."""
     to = 0
     for at in starts:
         payload = to + HEADER
@@ -181,7 +181,7 @@ class ExampleEncoder:
 
 
 class ConstantLengthEncoder(ExampleEncoder):
-    """For numbers of fixed shape, none missing. Each record is a template with its slots filled.
+    """Encodes numbers of fixed shape, none missing, by filling a template's slots.
 
     `paddings` gives each integer feature the size of its longest varint.
     """
