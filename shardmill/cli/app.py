@@ -50,7 +50,7 @@ def _shardmill(
 ) -> None:
     """Raw shards in; split, scaled and shuffled TFRecords out.
 
-    Exit codes: 1 failed run, 2 bad spec or argument, 3 bad data.
+    Exit codes: 1 failed run, 2 bad spec or argument, 3 bad data, 4 failed check.
     """
 
 
@@ -73,12 +73,20 @@ def init(
 
 
 @app.command()
-def plan(spec: _Spec, variables: _Variables = None, rows: _Rows = 5) -> None:
+def plan(
+    spec: _Spec,
+    variables: _Variables = None,
+    rows: _Rows = 5,
+    append: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Plan to add this partition, with the dataset's fit."),
+    ] = None,
+) -> None:
     """Check a spec against its inputs, and preview the output."""
     with reporting_failures():
         from shardmill.cli.plan import show_plan
 
-        show_plan(spec, _pairs("--set", variables), rows)
+        show_plan(spec, _pairs("--set", variables), rows, append)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -6,37 +6,48 @@ from collections.abc import Mapping
 
 from shardmill.cli.accounting import row_accounting
 from shardmill.cli.preview import first_rows
+from shardmill.cli.verdicts import changes_table, checks_table
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.etl.counts import RowCounts
+from shardmill.etl.identity import plan_run
 from shardmill.etl.launch import empty_splits
-from shardmill.etl.plan import Plan, make_plan
+from shardmill.etl.plan import Plan
 from shardmill.etl.spec_file import open_spec
+from shardmill.etl.steps.checking import check_results
+from shardmill.etl.steps.committing import fit_changes
 from shardmill.etl.steps.decoding import naming_rows, read_pieces
+from shardmill.io.dataset.commit.store import stored_manifest
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Accounting
 from shardmill.io.formats.bad_records import fail
 from shardmill.report.sample import Sample
 from shardmill.report.text import counted, printable, shorten, size, table
+from shardmill.transforms.checks import add_failures, check_rows
 from shardmill.transforms.expressions.analyzer import Accumulator
 from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.refit import Refit
 
 _SAMPLE_BYTES = 32 << 20
 _LISTED, _MATCHES = 12, 100
 
 
-def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
+def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str | None) -> None:
     with open_spec(spec, variables) as opened:
-        plan, inputs = make_plan(opened)
+        stored = stored_manifest(opened.output.path) if append else None
+        plan, inputs, _ = plan_run(opened, stored, append)
+        refit = plan.refit(Fitted.load(plan.earlier_fit)) if plan.earlier_fit else None
         sample, counts = Sample(plan.source, inputs, _SAMPLE_BYTES), RowCounts()
         with naming_rows(plan.source, inputs):
             batches = _read(plan, sample, counts)
-            tables = _fit(plan, batches)
+            tables = _fit(plan, refit, batches)
             program = plan.program
             batches = [
                 program.filter(rows, program.fitted_filters, tables, counts.filtered)
                 for rows in batches
             ]
             preview, _ = program.apply(_preview_rows(plan, batches), tables)
+            for rows in batches:
+                add_failures(counts.failed_checks, check_rows(program, rows, tables))
     sizes = [file.size for one in inputs for file in one.files]
     columns = counted(len(plan.source.schema), "column")
     print(f"Input: {counted(len(sizes), 'file')}, {size(sum(sizes))}, {columns}")
@@ -44,6 +55,13 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
     if plan.program.patterns:
         print(f"\nPatterns\n{_patterns(plan.program.patterns)}")
     print(f"\nPhases\n{_phases(plan)}")
+    of_sample = "" if sample.is_whole else " on a sample"
+    if changes := fit_changes(refit, tables):
+        print(f"\nRefit{of_sample}, in tokens or keys\n{changes_table(changes)}")
+    elif plan.spec.refit and not (refit or append):
+        print("\nRefit: there is no fit to start from; --append NAME plans with the dataset's.")
+    if results := check_results(plan, tables, counts, inputs):
+        print(f"\nChecks{of_sample}\n{checks_table(results)}")
     print(f"\n{'Rows' if sample.is_whole else 'Rows of a sample'}")
     accounting = _accounting(plan, batches, counts)
     print(row_accounting(accounting))
@@ -57,7 +75,7 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int) -> None:
         print(f"\nIt returns {printable(', '.join(plan.preprocessor.features))}")
     if counts.first_rejected:
         print(f"\nThe first bad record: {printable(counts.first_rejected)}")
-    if accounting.written.get(TRAIN) == 0 and not plan.earlier_fit:
+    if accounting.written.get(TRAIN) == 0 and plan.needs_train:
         outcome = "the run will fail" if sample.is_whole else "check `filter` and `split`"
         print(f"\nWarning: none of these rows is in train; {outcome}.")
     elif sample.is_whole:
@@ -72,16 +90,19 @@ def _read(plan: Plan, sample: Sample, counts: RowCounts) -> list[Rows]:
     )
 
 
-def _fit(plan: Plan, batches: list[Rows]) -> dict[int, Table]:
+def _fit(plan: Plan, refit: Refit | None, batches: list[Rows]) -> dict[int, Table]:
     program = plan.program
-    tables = Fitted.load(plan.earlier_fit).tables_for(program) if plan.earlier_fit else {}
+    tables = dict(refit.kept) if refit else {}
     for phase in plan.phases:
         totals = {at: Accumulator(one) for at, one in program.analyzers_at(phase).items()}
         for rows in (program.no_rows(), *batches):
             for at, summary in program.summarise(rows, phase, tables).items():
                 totals[at].add(summary)
-        for at, total in totals.items():
-            tables[at] = total.analyzer.arrange(total.analyzer.conclude(total.total()))
+        fitted = {
+            at: total.analyzer.arrange(total.analyzer.conclude(total.total()))
+            for at, total in totals.items()
+        }
+        tables |= refit.merge(fitted) if refit else fitted
     return tables
 
 

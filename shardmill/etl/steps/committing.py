@@ -8,6 +8,7 @@ from shardmill.core import locations
 from shardmill.core.errors import ShardmillError
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
+from shardmill.etl.steps.checking import check_results
 from shardmill.etl.steps.writing import Totals, settled_totals
 from shardmill.io.dataset.commit import Destination
 from shardmill.io.dataset.fitted import STATE, Fitted
@@ -15,6 +16,8 @@ from shardmill.io.dataset.input_profile import InputProfile
 from shardmill.io.dataset.manifest import (
     BASE_PARTITION,
     Accounting,
+    CheckResult,
+    FitChange,
     Manifest,
     Partition,
     Shard,
@@ -24,6 +27,8 @@ from shardmill.io.dataset.shards import layout_of
 from shardmill.io.storage import files
 from shardmill.io.storage.files import File
 from shardmill.spec.output import OutputSpec
+from shardmill.transforms.expressions.graph import Tables
+from shardmill.transforms.refit import Refit
 
 
 def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
@@ -34,6 +39,7 @@ def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
     kept = None if plan.spec.refit == "all" else plan.earlier_fit
     if profile := InputProfile.of_fit(kept) if kept else totals.counts.profile(for_fit=True):
         profile.save_with_fit(job.fitted_folder)
+    tables, inputs = job.statistics.all(), job.inputs()
     commit(
         job.destination,
         plan.spec.output,
@@ -41,8 +47,10 @@ def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
         written,
         _fit_of(job, totals.counts),
         spec=plan.spec.model_dump(mode="json", exclude_defaults=True),
-        inputs=[file for one in job.inputs() for file in one.files],
+        inputs=[file for one in inputs for file in one.files],
         fingerprint=job.fingerprint,
+        checks=check_results(plan, tables, totals.counts, inputs),
+        refit=fit_changes(job.statistics.refit, tables),
     )
 
 
@@ -56,6 +64,8 @@ def commit(
     spec: dict[str, Any],
     inputs: Sequence[File] = (),
     fingerprint: str = "",
+    checks: Sequence[CheckResult] = (),
+    refit: dict[str, FitChange] | None = None,
 ) -> None:
     """Save the fit beside the staged shards, and make them the dataset."""
     shards = sorted((shard for some in written for shard in some), key=lambda shard: shard.path)
@@ -68,6 +78,8 @@ def commit(
         splits=splits,
         quarantine=sorted(totals.counts.quarantine),
         profile=totals.counts.profile(),
+        checks=list(checks),
+        refit=refit or {},
     )
     if fitted:
         fitted.save(locations.join(destination.staging, destination.fitted))
@@ -81,6 +93,11 @@ def commit(
         partitions={BASE_PARTITION: partition},
     )
     destination.commit(manifest)
+
+
+def fit_changes(refit: Refit | None, tables: Tables) -> dict[str, FitChange]:
+    changes = refit.changes(tables) if refit else {}
+    return {text: FitChange(**change._asdict()) for text, change in changes.items()}
 
 
 def _split_files(totals: Totals, name: str, shards: list[Shard]) -> SplitFiles:
@@ -108,15 +125,15 @@ def _accounting(counts: RowCounts, splits: dict[str, SplitFiles]) -> Accounting:
 
 def _fit_of(job: Job, counts: RowCounts) -> Fitted:
     plan, earlier = job.plan, job.statistics.earlier
-    graph = plan.program.graph
-    tables = {at: one for at, one in job.statistics.all().items() if graph[at].analyzer.is_stored}
+    program, known = plan.program.without_checks, job.statistics.all()
+    tables = {at: known[at] for at in program.analyzers if program.graph[at].analyzer.is_stored}
     optional = frozenset(counts.missing_inputs)
     nan_inputs: frozenset[str] | None = frozenset(counts.nan_inputs)
     if earlier:
         optional |= earlier.optional
-        known = earlier.nan_inputs  # An older fit did not record them.
-        nan_inputs = None if known is None else known | counts.nan_inputs
-    return Fitted(plan.program, tables, plan.expressions, optional, nan_inputs)
+        before = earlier.nan_inputs  # An older fit did not record them.
+        nan_inputs = None if before is None else before | counts.nan_inputs
+    return Fitted(program, tables, plan.expressions, optional, nan_inputs)
 
 
 def _copy_preprocessor(source: str, target: str) -> None:
