@@ -36,17 +36,17 @@ class Disagreement(Exception):
 
 def check(workload: str, folder: Path, peers: list[str]) -> int:
     """Raise `Disagreement` at the first difference, or return the number of rows compared."""
-    ours = {split: _read(folder / "out" / split, FEATURES[workload]) for split in SPLITS}
+    ours = {split: read_examples(folder / "out" / split, FEATURES[workload]) for split in SPLITS}
     for peer in peers:
         inexact = (workload, peer) == ("keyed", "tft")
         rare = _ids_of_rare_keys(folder / "raw", ours["train"]["id"]) if inexact else None
         for split in SPLITS:
-            theirs = _read(folder / peer / split, FEATURES[workload])
-            _compare(ours[split], theirs, f"{workload} {split}, against {peer}", rare)
+            theirs = read_examples(folder / peer / split, FEATURES[workload])
+            compare(ours[split], theirs, f"{workload} {split}, against {peer}", rare)
     return sum(_rows(columns) for columns in ours.values())
 
 
-def _compare(ours: Columns, theirs: Columns, where: str, rare_ids: np.ndarray | None) -> None:
+def compare(ours: Columns, theirs: Columns, where: str, rare_ids: np.ndarray | None = None) -> None:
     if _rows(ours) != _rows(theirs):
         raise Disagreement(f"{where}: {_rows(ours):,} rows, not {_rows(theirs):,}")
     partners = _partners(ours, theirs)
@@ -78,13 +78,13 @@ def _partners(ours: Columns, theirs: Columns) -> np.ndarray:
 
 
 def _ids_of_rare_keys(raw: Path, train_ids: np.ndarray) -> np.ndarray:
-    rows = _read(raw, {"id": _INTEGER, "key": tf.io.FixedLenFeature([], tf.string)})
+    rows = read_examples(raw, {"id": _INTEGER, "key": tf.io.FixedLenFeature([], tf.string)})
     distinct, keys = (tensor.numpy() for tensor in tf.unique(rows["key"]))
     counts = np.bincount(keys[np.isin(rows["id"], train_ids)], minlength=len(distinct))
     return rows["id"][counts[keys] < TFT_FEWEST_ROWS_OF_KEY]
 
 
-def _read(folder: Path, features: dict[str, tf.io.FixedLenFeature]) -> Columns:
+def read_examples(folder: Path, features: dict[str, tf.io.FixedLenFeature]) -> Columns:
     paths = [str(path) for path in sorted(folder.glob("*.tfrecord"))]
     if not paths:
         raise Disagreement(f"{folder} has no shards")

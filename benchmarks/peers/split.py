@@ -19,6 +19,10 @@ def split_masks(keys: np.ndarray) -> dict[str, np.ndarray]:
     hashes = np.empty(len(keys), np.uint64)
     for start in range(0, len(keys), _ROWS_IN_CACHE):
         hashes[start : start + _ROWS_IN_CACHE] = _hash_rows(keys[start : start + _ROWS_IN_CACHE])
+    return masks_of(hashes)
+
+
+def masks_of(hashes: np.ndarray) -> dict[str, np.ndarray]:
     chosen = np.searchsorted(_BOUNDS, hashes / 2.0**64, side="right")
     return {name: chosen == index for index, name in enumerate(SPLITS)}
 

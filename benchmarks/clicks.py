@@ -1,0 +1,97 @@
+"""shardmill beside Polars on click logs, from Parquet and TSV, on one core and on two."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import clicks_workload
+from benchmarks.clicks_workload import FORMATS
+from benchmarks.etl import REPEATS, announce
+from benchmarks.etl_report import Figures
+from benchmarks.measure import (
+    WORK,
+    ProcessFailed,
+    clear_output,
+    compile_code,
+    median,
+    run_job,
+    run_python,
+)
+from benchmarks.tables import at_least, print_table
+
+CORES = (1, 2)
+SPEED_TARGET, MEMORY_TARGET = 1.25, 3  # Polars's time and memory, in ours.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.clicks", description=__doc__)
+    parser.add_argument("--format", choices=FORMATS, help="only this one")
+    parser.add_argument("--rows", type=int, default=3_000_000, help="default: three million")
+    parser.add_argument("--repeats", type=int, default=REPEATS, help="of each; the median counts")
+    options = parser.parse_args()
+
+    compile_code()
+    runs = []
+    for suffix in [options.format] if options.format else FORMATS:
+        folder = WORK / f"clicks-{suffix}-{options.rows}"
+        clicks_workload.write_inputs(suffix, folder, options.rows)
+        runs += [measure(suffix, folder, cores, options.repeats) for cores in CORES]
+        _, verdict = run_python("-m", "benchmarks.clicks_oracle", folder)
+        announce(f"clicks, {FORMATS[suffix]}: outputs", verdict.strip())
+        for output in ("out", "polars"):
+            shutil.rmtree(folder / output)
+    figures = {"rows": options.rows, "polars": version("polars"), "runs": runs}
+    saved = WORK / "-".join(filter(None, ["clicks", options.format]))
+    saved.with_suffix(".json").write_text(json.dumps(figures, indent=1) + "\n")
+    print_report(figures)
+    print(f"\nSaved in {os.path.relpath(saved)}.json")
+
+
+def measure(suffix: str, folder: Path, cores: int, repeats: int) -> Figures:
+    """Both contenders, in turns, so that a slow minute of the machine hits them alike."""
+    label, ours, theirs = f"clicks, {_heading(suffix, cores)}", [], []
+    for _ in range(repeats):
+        cost = run_job(clicks_workload.spec(folder), workers=cores, cores=cores)
+        ours.append(announce(f"{label}: shardmill", cost))
+        clear_output(folder / "polars")
+        peer = "-m", "benchmarks.peers.polars_clicks", folder / "raw", folder / "polars"
+        theirs.append(announce(f"{label}: Polars", run_python(*peer, cores=cores)[0]))
+    costs = {"shardmill": asdict(median(ours)), "polars": asdict(median(theirs))}
+    for contender, output in {"shardmill": "out", "polars": "polars"}.items():
+        written = sum(path.stat().st_size for path in (folder / output).rglob("*"))
+        costs[contender]["output_mb"] = written / 1e6
+    return {"format": suffix, "cores": cores, **costs}
+
+
+def print_report(figures: Figures) -> None:
+    labels = ["shardmill", f"Polars {figures['polars']}", "its time in ours", "its memory in ours"]
+    columns = [[*labels, "our output, and its", "our stages"]]
+    for run in figures["runs"]:
+        ours, theirs = run["shardmill"], run["polars"]
+        columns.append(
+            [
+                *(f"{one['seconds']:.1f} s, {one['peak_mb']:,.0f} MB" for one in (ours, theirs)),
+                at_least(theirs["seconds"] / ours["seconds"], SPEED_TARGET),
+                at_least(theirs["peak_mb"] / ours["peak_mb"], MEMORY_TARGET),
+                f"{ours['output_mb']:,.0f} and {theirs['output_mb']:,.0f} MB",
+                ", ".join(f"{seconds:.1f}" for seconds in ours["stages"].values()) + " s",
+            ]
+        )
+    header = ["", *(_heading(run["format"], run["cores"]) for run in figures["runs"])]
+    print_table(f"Clicks, {figures['rows']:,} rows", header, list(zip(*columns, strict=True)))
+
+
+def _heading(suffix: str, cores: int) -> str:
+    return f"{FORMATS[suffix]}, {cores} core" + "s" * (cores > 1)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ProcessFailed as error:
+        sys.exit(str(error))

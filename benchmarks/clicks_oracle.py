@@ -1,0 +1,96 @@
+"""Checks both outputs of the clicks job against the same job in pandas.
+
+    python -m benchmarks.clicks_oracle FOLDER
+
+TensorFlow reads `FOLDER/out`, checksums included. The two contenders split by different hashes, so
+each is checked with its own splits: shardmill's follow its documented rule.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+from xxhash import xxh64_intdigest
+
+from benchmarks.agreement import Columns, Disagreement, compare, read_examples
+from benchmarks.clicks_workload import CATEGORIES, COUNTS
+from benchmarks.peers import polars_clicks
+from benchmarks.peers.split import masks_of
+
+FEATURES = {
+    "label": tf.io.FixedLenFeature([], tf.int64),
+    "dense": tf.io.FixedLenFeature([len(COUNTS)], tf.float32),
+    "ids": tf.io.FixedLenFeature([len(CATEGORIES)], tf.int64),
+}
+Masks = dict[str, np.ndarray]
+
+
+def check(folder: Path) -> int:
+    """Raise `Disagreement` at the first difference, or return the number of rows compared."""
+    read = polars_clicks.read(folder / "raw")
+    tenths, rows = read["tenth"].to_numpy(), read.drop("tenth").to_arrow()
+    for split, expected in _expected(rows, _content_masks(rows)):
+        ours = read_examples(folder / "out" / split, FEATURES)
+        compare(_with_id(ours), _with_id(expected), f"clicks {split}, shardmill against pandas")
+    masks = {split: np.isin(tenths, own) for split, own in polars_clicks.TENTHS.items()}
+    for split, expected in _expected(rows, masks):
+        table = pd.read_parquet(folder / "polars" / f"{split}.parquet")
+        theirs = {"label": table.label, "dense": table[COUNTS], "ids": table[CATEGORIES]}
+        theirs = {name: values.to_numpy() for name, values in theirs.items()}
+        compare(_with_id(theirs), _with_id(expected), f"clicks {split}, Polars against pandas")
+    return len(rows)
+
+
+def _expected(rows: pa.Table, masks: Masks) -> Iterator[tuple[str, Columns]]:
+    train = masks["train"]
+    logs = np.log1p(rows.select(COUNTS).to_pandas().fillna(0).clip(lower=0))
+    dense = ((logs - logs[train].mean()) / logs[train].std(ddof=0)).to_numpy()
+    ids = np.empty((len(rows), len(CATEGORIES)), np.int64)
+    for index, name in enumerate(CATEGORIES):
+        codes, tokens = pd.factorize(rows[name].to_pandas().fillna(""), sort=True)
+        counts = np.bincount(codes[train], minlength=len(tokens))
+        ranks = np.argsort(np.argsort(counts, kind="stable")[::-1])
+        ids[:, index] = np.where(counts >= 2, ranks, np.count_nonzero(counts >= 2))[codes]
+    label = rows["label"].to_numpy()
+    for split, mask in masks.items():
+        yield split, {"label": label[mask], "dense": dense[mask], "ids": ids[mask]}
+
+
+def _content_masks(rows: pa.Table) -> Masks:
+    def as_bytes(words: np.ndarray) -> pa.Array:
+        return pa.array(words.view("V8"), pa.binary(8)).cast(pa.binary())
+
+    hashes = []
+    for batch in rows.select(sorted(rows.column_names)).to_batches(50_000):
+        one, parts = np.uint64(1).tobytes(), []
+        for column in batch.columns:
+            if pa.types.is_integer(column.type):
+                pieces = [as_bytes(np.asarray(column.fill_null(0), "<f8"))]
+            else:
+                texts = column.cast(pa.binary()).fill_null(b"")
+                pieces = [as_bytes(np.asarray(pc.binary_length(texts), "<u8")), texts]
+            whole = pc.binary_join_element_wise(one, *pieces, b"")
+            parts.append(pc.if_else(column.is_valid(), whole, b""))
+        hashes += map(xxh64_intdigest, pc.binary_join_element_wise(*parts, b"").to_pylist())
+    return masks_of(np.array(hashes, np.uint64))
+
+
+def _with_id(columns: Columns) -> Columns:
+    """With each row's rank as its id: by a hash of its integers, and then by its floats."""
+    weights = np.random.default_rng(0).integers(1 << 62, size=len(CATEGORIES))
+    sums = columns["dense"] @ np.linspace(1, 2, len(COUNTS))
+    order = np.lexsort((sums, columns["ids"].astype(np.int64) @ weights + columns["label"]))
+    return columns | {"id": np.argsort(order)}
+
+
+if __name__ == "__main__":
+    try:
+        count = check(Path(sys.argv[1]))
+    except Disagreement as error:
+        sys.exit(f"THE OUTPUTS DISAGREE. {error}")
+    print(f"all {count:,} rows of both agree with pandas")
