@@ -9,9 +9,12 @@ from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.progress import ProgressLines
 from shardmill.core import locations
 from shardmill.etl.progress import ProgressTracker
-from shardmill.io.dataset.manifest import MANIFEST, Manifest
-from shardmill.report.text import counted, duration, printable, size
+from shardmill.io.dataset.manifest import BASE_PARTITION, MANIFEST, Manifest
+from shardmill.report.drift import Drift, Move
+from shardmill.report.text import counted, duration, printable, shorten, size, table
 from shardmill.runners import run_watched
+
+_MOST_MOVES = 20
 
 
 def run_spec(spec: str, as_json: bool, **options: Any) -> None:
@@ -24,12 +27,15 @@ def run_spec(spec: str, as_json: bool, **options: Any) -> None:
         lines.finish()
     manifest = outcome.manifest and _this_run(outcome.manifest, options["append"])
     status = "submitted" if not manifest else "unchanged" if outcome.unchanged else "written"
+    drift = Drift.of(outcome.path, outcome.manifest) if outcome.manifest else None
+    moves = drift.moves(options["append"] or BASE_PARTITION) if drift else []
     if as_json:
         result = {
             "status": status,
             "path": outcome.path,
             "manifest": locations.join(outcome.path, MANIFEST),
             "rows": manifest and manifest.rows.model_dump(),
+            "moved": [f"{move.subject}: {move.text}" for move in moves],
             "seconds": progress.seconds,
         }
         print(json.dumps(result))
@@ -37,6 +43,16 @@ def run_spec(spec: str, as_json: bool, **options: Any) -> None:
         print(f"The job is running, and will write {printable(outcome.path)}")
     else:
         _summarise(manifest, outcome.path, outcome.unchanged, sum(progress.seconds.values()))
+    if drift and moves:
+        print(_moved(drift, moves), file=sys.stderr if as_json else sys.stdout)
+
+
+def _moved(drift: Drift, moves: list[Move]) -> str:
+    lines = [(shorten(move.subject, 60), move.text) for move in moves]
+    if (more := len(lines) - _MOST_MOVES) > 0:
+        lines[_MOST_MOVES:] = [("...", f"{more:,} more; see shardmill report")]
+    title = printable(f"Warning: these inputs have moved far from {drift.baseline_name}")
+    return f"{title}\n{table(lines, '<<')}"
 
 
 def _this_run(manifest: Manifest, appended: str | None) -> Manifest:
