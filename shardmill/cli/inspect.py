@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from shardmill.cli.accounting import flaws, row_accounting
+from shardmill.cli.joins import caller_duties, join_accounting
 from shardmill.cli.preview import first_rows
 from shardmill.cli.survey import SURVEY_BYTES, Survey, as_glob, source_spec
 from shardmill.core import locations
@@ -24,7 +25,11 @@ def inspect_path(path: str, options: dict[str, Any], rows: int, reads_all: bool)
         manifest = Manifest.read(folder)
         _describe_dataset(path, manifest)
         if manifest.fitted:
-            _describe_ids(Fitted.load(locations.join(folder, manifest.fitted)))
+            _describe_ids(fitted := Fitted.load(locations.join(folder, manifest.fitted)))
+            program = fitted.program
+            served = [at for name, at in program.features.items() if name not in program.labels]
+            if duties := caller_duties(manifest.spec.get("join", {}), program.columns(served)):
+                print(f"\n{duties}")
         if not any(manifest.rows.written.values()):
             columns = [(name, str(one.type)) for name, one in manifest.features.items()]
             print(f"\nColumns\n{table(columns, '<<')}")
@@ -59,6 +64,8 @@ def _describe_dataset(path: str, manifest: Manifest) -> None:
         records, stored = sum(one.records for one in shards), sum(one.bytes for one in shards)
         lines.append((name, records, len(shards), size(stored)))
     print(f"\nFiles\n{table(lines, '<>>>')}")
+    if joined := join_accounting(manifest.partitions.values()):
+        print(f"\n{joined}")
     if found := flaws(manifest.partitions.values()):
         print(f"\n{found}")
 

@@ -2,9 +2,11 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 from shardmill.cli.accounting import row_accounting
+from shardmill.cli.joins import SampleJoins
 from shardmill.cli.preview import first_rows
 from shardmill.cli.verdicts import changes_table, checks_table
 from shardmill.core.rows import TRAIN, Rows
@@ -13,13 +15,16 @@ from shardmill.etl.identity import plan_run
 from shardmill.etl.launch import empty_splits
 from shardmill.etl.plan import Plan
 from shardmill.etl.spec_file import open_spec
+from shardmill.etl.steps.batch import select_rows
 from shardmill.etl.steps.checking import check_results
 from shardmill.etl.steps.committing import fit_changes
-from shardmill.etl.steps.decoding import naming_rows, read_pieces
+from shardmill.etl.steps.decoding import Select, naming_rows, read_pieces
+from shardmill.etl.steps.ranking import keep_keyed, sample_cut_points
 from shardmill.io.dataset.commit.store import stored_manifest
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Accounting
 from shardmill.io.formats.bad_records import fail
+from shardmill.io.formats.format import Piece
 from shardmill.report.sample import Sample
 from shardmill.report.text import counted, printable, shorten, size, table
 from shardmill.transforms.checks import add_failures, check_rows
@@ -38,7 +43,7 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str |
         refit = plan.refit(Fitted.load(plan.earlier_fit)) if plan.earlier_fit else None
         sample, counts = Sample(plan.source, inputs, _SAMPLE_BYTES), RowCounts()
         with naming_rows(plan.source, inputs):
-            batches = _read(plan, sample, counts)
+            batches = _read(plan, sample, joins := SampleJoins(plan, sample), counts)
             tables = _fit(plan, refit, batches)
             program = plan.program
             batches = [
@@ -54,6 +59,8 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str |
     print(f"Output: {printable(plan.spec.output.path)}")
     if plan.program.patterns:
         print(f"\nPatterns\n{_patterns(plan.program.patterns)}")
+    if plan.joins:
+        print(f"\nJoins\n{joins}")
     print(f"\nPhases\n{_phases(plan)}")
     of_sample = "" if sample.is_whole else " on a sample"
     if changes := fit_changes(refit, tables):
@@ -73,6 +80,8 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str |
     print(f"\n{title}\n{first_rows(preview.columns, count)}")
     if plan.preprocessor:
         print(f"\nIt returns {printable(', '.join(plan.preprocessor.features))}")
+    for name in joins.unmatched():
+        print(f"\nWarning: the join {name} matched none of these rows; check its keys and times.")
     if counts.first_rejected:
         print(f"\nThe first bad record: {printable(counts.first_rejected)}")
     if accounting.written.get(TRAIN) == 0 and plan.needs_train:
@@ -83,11 +92,23 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str |
             print(f"\nWarning: {warning}.")
 
 
-def _read(plan: Plan, sample: Sample, counts: RowCounts) -> list[Rows]:
-    reject = fail if plan.spec.on_error == "fail" else counts.reject
-    return list(
-        sample.batches(lambda piece: read_pieces(plan, [piece], plan.columns, counts, reject))
-    )
+def _read(plan: Plan, sample: Sample, joins: SampleJoins, counts: RowCounts) -> list[Rows]:
+    """The sample's rows, joined, filtered and split."""
+    program, cuts = plan.program, plan.cut_points
+
+    def read(names: list[str], select: Select, own: RowCounts) -> list[Rows]:
+        def rows_of(piece: Piece) -> Iterator[Rows]:
+            reject = fail if plan.spec.on_error == "fail" else own.reject
+            return read_pieces(
+                plan, [piece], names, own, join=joins.join, select=select, reject=reject
+            )
+
+        return list(sample.batches(rows_of))
+
+    if plan.ranks_keys:
+        names = [*program.selection_columns, *plan.columns]
+        cuts = sample_cut_points(plan, read(names, partial(keep_keyed, program), RowCounts()))
+    return read(plan.columns, partial(select_rows, program, cuts), counts)
 
 
 def _fit(plan: Plan, refit: Refit | None, batches: list[Rows]) -> dict[int, Table]:
@@ -124,6 +145,8 @@ def _patterns(matches: Mapping[str, list[str]]) -> str:
 
 def _phases(plan: Plan) -> str:
     lines = [("reuse", f"the statistics in {plan.earlier_fit}")] if plan.earlier_fit else []
+    lines += [("join", ", ".join(join.name for join in plan.joins))] * bool(plan.joins)
+    lines += [("split", "rank the keys")] * plan.ranks_keys
     for number, phase in enumerate(plan.phases, 1):
         texts = [*dict.fromkeys(shorten(plan.program.graph[at].text, 80) for at in phase)]
         if len(texts) > _LISTED:

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from shardmill.cli.accounting import flaws, row_accounting
+from shardmill.cli.joins import join_accounting
 from shardmill.cli.progress import ProgressLines
 from shardmill.core import locations
 from shardmill.etl.progress import ProgressTracker
@@ -63,6 +64,8 @@ def _this_run(manifest: Manifest, appended: str | None) -> Manifest:
 
 def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -> None:
     print(f"Rows\n{row_accounting(manifest.rows)}")
+    if joined := join_accounting(manifest.partitions.values()):
+        print(joined)
     if found := flaws(manifest.partitions.values()):
         print(found)
     if manifest.rows.rejected:

@@ -52,6 +52,12 @@ class Rows:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return Rows(columns, self.ids[rows], self.splits[rows], self.split_names)
 
+    def part(self, start: int, stop: int) -> "Rows":
+        return self if stop - start == len(self) else self.take(np.arange(start, stop))
+
+    def adding(self, columns: dict[str, Column]) -> "Rows":
+        return replace(self, columns=self.columns | columns)
+
     def select(self, names: Iterable[str]) -> "Rows":
         return replace(self, columns={name: self.columns[name] for name in names})
 
@@ -82,3 +88,17 @@ class Rows:
         splits = splits.dictionary_encode()
         codes = Column.from_arrow(splits.indices).values.astype(np.int64)
         return replace(rows, splits=codes, split_names=tuple(splits.dictionary.to_pylist()))
+
+
+def values_text(columns: Iterable[Column]) -> str:
+    """The first row of some columns, for a message."""
+
+    def text(column: Column) -> str:
+        array = column.take(np.zeros(1, np.int64)).to_arrow()
+        if column.dtype == "timestamp" and not column.type.shape:
+            array = array.cast(pa.string())
+        (value,) = array.to_pylist()
+        value = value.decode(errors="replace") if isinstance(value, bytes) else value
+        return "missing" if value is None else repr(value)[:80]
+
+    return ", ".join(map(text, columns))

@@ -20,6 +20,7 @@ class RowCounts:
     first_rejected: str = ""
     quarantine: list[str] = field(default_factory=list)  # Names of files of bad records.
     unseen: Counter[tuple[str, str]] = field(default_factory=Counter)  # By split and expression.
+    matched: Counter[tuple[str, str]] = field(default_factory=Counter)  # By split and join.
     missing_inputs: set[str] = field(default_factory=set)  # Those that a written row lacked.
     nan_inputs: set[str] = field(default_factory=set)  # Those in which one had a NaN.
     inputs: InputTally = field(default_factory=InputTally)  # Of the rows that are written.
@@ -39,6 +40,7 @@ class RowCounts:
         self.first_rejected = min(firsts, default="")
         self.quarantine += other.quarantine
         self.unseen.update(other.unseen)
+        self.matched.update(other.matched)
         self.missing_inputs |= other.missing_inputs
         self.nan_inputs |= other.nan_inputs
         self.inputs += other.inputs

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from shardmill.io.dataset.manifest import Manifest
 from shardmill.io.formats.format import Input
 from shardmill.spec.whole import Spec
 
+_log = logging.getLogger(__name__)
 _MAX_NAME = 200
 
 
@@ -35,9 +37,14 @@ def plan_run(
     if append and stored:
         check_recipe(spec.output.path, stored, intent)
         intent = replace(intent, reused_fit=stored.fitted)
-        source = spec.source.expecting(stored.columns)
         fitted = stored.fitted and locations.join(spec.output.path, stored.fitted)
-        spec = spec.model_copy(update={"source": source, "fitted": fitted})
+        spec = spec.expecting(stored.columns).model_copy(update={"fitted": fitted})
+    for name in (name for name, join in spec.join.items() if append and not join.has_table):
+        _log.warning(
+            "Warning: the join %s sees only this run's rows; give it `files` that cover the "
+            "other partitions' too",
+            name,
+        )
     plan, inputs = make_plan(spec)
     return plan, inputs, replace(intent, columns=_columns(plan), program=_program(plan))
 
@@ -50,13 +57,20 @@ def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
     fit = None if intent.append else (plan.earlier_fit, code)
     recipe = recipe_of(intent.spec or {})
     arrays = list(plan.spec.source.arrays or ())
+    for table in plan.join_inputs.values():
+        listed.append(("join", [vars(file) for one in table for file in one.files]))
     return _digest([intent.partition, recipe, intent.program, intent.columns, fit, arrays, listed])
 
 
 def _columns(plan: Plan) -> dict[str, str]:
     program = plan.program.without_checks
     used = program.columns(range(len(program.graph.nodes)))
-    return plan.spec.source.as_declared({name: plan.source.schema[name] for name in sorted(used)})
+    kinds = {name: program.inputs[name] for name in used}
+    for join in plan.joins:
+        theirs = (f"{join.name}.{name}" for name in join.their_columns)
+        kinds |= {name: plan.source.schema[name] for name in join.our_columns}
+        kinds |= {name: join.offered[name] for name in theirs if name in join.offered}
+    return plan.spec.as_declared(dict(sorted(kinds.items())))
 
 
 def _program(plan: Plan) -> str:
@@ -64,6 +78,7 @@ def _program(plan: Plan) -> str:
     split = plan.spec.split
     order = list(split.fractions) if split and split.hash == "tfx" else None
     digests = sorted(plan.program.without_checks.graph.digests)
+    digests += [one for join in plan.joins for one in sorted(join.filter.graph.digests)]
     return _digest([digests, order, list(split.where if split else ())])
 
 

@@ -1,7 +1,8 @@
 """What the workers of a run share. It lies in scratch, so that the graph only has to name it."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Concatenate, TypeVar
 
@@ -13,8 +14,12 @@ from shardmill.io.dataset.commit import Destination
 from shardmill.io.exchange.exchange import Exchange
 from shardmill.io.formats.format import Input
 from shardmill.io.storage.scratch import Scratch
+from shardmill.transforms.cut_points import CutPoints
 
 _Result = TypeVar("_Result")
+_loading = threading.Lock()
+
+SOURCE = ""  # The name of the source among the tables. A joined one has that of its first join.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +47,29 @@ class Job:
 
     def stage(self, inputs: list[Input]) -> "StagedJob":
         """Leave the job and its inputs where its workers find them."""
-        self.scratch.save("inputs", inputs)
-        self.scratch.save("job", self)
+        for table, listed in {SOURCE: inputs, **self.plan.join_inputs}.items():
+            self.scratch.save(f"inputs-{table}", listed)
+        self.scratch.save("job", replace(self, plan=replace(self.plan, join_inputs={})))
         return StagedJob(self.destination.dataset, self.destination.run, self.exchange)
 
-    def inputs(self) -> list[Input]:
-        return self.scratch.load("inputs")
+    def inputs(self, table: str = SOURCE) -> list[Input]:
+        return self.scratch.load(f"inputs-{table}")
+
+    @property
+    def cut_points(self) -> CutPoints | None:
+        """Those of an exact split, once its keys have been ranked."""
+        return self.once("cut-points") if self.plan.ranks_keys else self.plan.cut_points
+
+    def once(self, name: str) -> Any:
+        """What an earlier stage has saved in scratch, loaded once a process."""
+        with _loading:
+            if name not in self._loaded:
+                self._loaded[name] = self.scratch.load(name)
+            return self._loaded[name]
+
+    @cached_property
+    def _loaded(self) -> dict[str, Any]:
+        return {}
 
 
 @dataclass(frozen=True)

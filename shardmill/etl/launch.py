@@ -125,6 +125,9 @@ def _warn_of(plan: Plan, partition: Partition) -> None:
     for check in partition.checks:
         if not check.passed:
             _log.warning("Warning: the check `%s` failed: %s", check.check, check.failure)
+    for name, rows in partition.joins.items():
+        if any(rows.unmatched.values()) and not any(rows.matched.values()):
+            _log.warning("Warning: the join %s matched no row; check its keys and times", name)
 
 
 def empty_splits(plan: Plan, written: dict[str, int]) -> Iterator[str]:

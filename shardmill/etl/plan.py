@@ -1,9 +1,9 @@
 """A spec checked against its inputs: all that is known before any row is processed."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -11,6 +11,8 @@ from shardmill.core.columns import Column
 from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import Schema
+from shardmill.etl.joins.join import MATCHED, Join
+from shardmill.etl.joins.planning import joined_columns, joined_schema, open_joins, settle_joins
 from shardmill.etl.lookup_files import read_lines
 from shardmill.etl.spelled_times import compile_with_times
 from shardmill.io.dataset.fitted import Fitted, fitted_folder
@@ -20,6 +22,7 @@ from shardmill.io.sources.source import Source
 from shardmill.spec.section import check_split_name
 from shardmill.spec.whole import REFIT_OF_TFT, Spec
 from shardmill.transforms.compiler import check_labels, compile_program
+from shardmill.transforms.cut_points import CutPoints
 from shardmill.transforms.program import Program
 from shardmill.transforms.refit import Refit, check_widths_stay
 from shardmill.transforms.review import warn_of_leaks
@@ -66,13 +69,42 @@ class Plan:
     earlier_fit: str | None = None  # The folder of the fitted state that is reused.
     preprocessor: Preprocessor | None = None
     needs_train: bool = True  # False if an earlier fit stands even when train is empty.
+    joins: list[Join] = field(default_factory=list)
+    join_inputs: dict[str, list[Input]] = field(default_factory=dict)  # Workers' copies lack them.
+    cut_points: CutPoints | None = None  # Those of the earlier fit, if its split is the same.
+
+    @property
+    def ranks_keys(self) -> bool:
+        """Whether this run must find the cut points of an exact split."""
+        return bool(self.program.ranking_digest) and not self.cut_points
+
+    @cached_property
+    def lanes(self) -> dict[str, list[Join]]:
+        """The joins that go through the exchange, by the sort that they share."""
+        lanes: dict[object, list[Join]] = {}
+        for join in self.joins:
+            if not join.table.is_loaded:
+                lanes.setdefault(join.lane, []).append(join)
+        return {f"join-{joins[0].name}": joins for joins in lanes.values()}
+
+    @property
+    def apply_columns(self) -> list[str]:
+        return [*self.program.apply_columns, *(MATCHED + join.name for join in self.joins)]
 
     @property
     def columns(self) -> list[str]:
         """The input columns that any pass needs, once rows are filtered and split."""
         analyzers = [position for phase in self.phases for position in phase]
-        program = self.program
-        return list(dict.fromkeys([*program.apply_columns, *program.fit_columns(analyzers)]))
+        return list(dict.fromkeys([*self.apply_columns, *self.program.fit_columns(analyzers)]))
+
+    def source_columns(self, names: Iterable[str]) -> list[str]:
+        """What to read of the source, to join, filter and split rows and get these columns."""
+        wanted = [*self.program.selection_columns, *names]
+        for join in self.joins:
+            # With quarantine, a record is good or bad both as our row and as theirs.
+            shares_faults = join.table.is_source and self.spec.on_error == "quarantine"
+            wanted += join.our_columns + join.their_columns * shares_faults
+        return [name for name in dict.fromkeys(wanted) if name in self.source.schema]
 
     def refit(self, earlier: Fitted) -> Refit:
         """What this run makes of the fit in `earlier_fit`."""
@@ -93,7 +125,8 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
             raise SpecError(str(error), ("fitted",)) from None
         spec = _with_earlier_fit(spec, earlier)
     source, inputs = Source.open(spec.source.writing_to(spec.output.path))
-    compile_for = partial(
+    joins, join_inputs = open_joins(spec, source, inputs)
+    compile_on = partial(
         compile_program,
         spec,
         folder=spec.folder,
@@ -103,7 +136,12 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         max_row_bytes=None if spec.preprocessing_fn else MAX_RECORD_BYTES,
         read_lines=partial(read_lines, spec.folder),
     )
-    source, program = compile_with_times(source, spec, compile_for)
+
+    def compile_for(own: Source) -> Program:
+        return compile_on(own.schema | joined_schema(joins, own), joined=joined_columns(joins, own))
+
+    times = {name for join in joins for name in join.typed_columns}
+    source, program = compile_with_times(source, spec, compile_for, times)
     warn_of_leaks(program)
     if spec.refit:
         check_widths_stay(program)
@@ -123,13 +161,27 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     overlaps = window and (window.stride or window.size) < window.size
     if overlaps and splitter and splitter.keys and not splitter.spec.by:
         _log.warning("Overlapping windows leak between splits unless split.by groups them.")
-    preprocessor = _load_preprocessor(spec, source.schema, folder)
+    preprocessor = _load_preprocessor(spec, source.schema | joined_schema(joins, source), folder)
     features = list(program.features)
     if preprocessor:
-        features = [*preprocessor.features, *(program.features.keys() - source.schema.keys())]
+        features = [*preprocessor.features, *(program.features.keys() - program.inputs.keys())]
     check_labels(program.labels, features)
     needs_train = fits_on_train or not earlier
-    return Plan(spec, source, program, names, phases, folder, preprocessor, needs_train), inputs
+    cuts = earlier.cut_points if earlier else None
+    plan = Plan(
+        spec,
+        source,
+        program,
+        names,
+        phases,
+        folder,
+        preprocessor,
+        needs_train,
+        join_inputs=join_inputs,
+        cut_points=cuts if cuts and cuts.split == program.ranking_digest else None,
+    )
+    used = [*program.selection_columns, *plan.columns]
+    return replace(plan, joins=settle_joins(joins, source, program, used)), inputs
 
 
 def _load_preprocessor(spec: Spec, schema: Schema, earlier_fit: str | None) -> Preprocessor | None:
@@ -160,7 +212,8 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
         [*earlier.tables, *program.features.values()], through_analyzers=True
     )
     kinds = {name: program.inputs[name] for name in program.columns(fitted_on)}
-    source = spec.source.expecting(spec.source.as_declared(kinds)).in_edition(program.edition)
+    spec = spec.expecting(spec.as_declared(kinds))
+    source = spec.source.in_edition(program.edition)
     inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
     spec = spec.model_copy(update={**inherited, "source": source})
     if spec.refit and spec.preprocessing_fn:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from shardmill.core.errors import SpecError
-from shardmill.core.schema import Schema
 from shardmill.io.sources.source import Source
 from shardmill.spec.whole import Spec
 from shardmill.transforms.program import Program
@@ -21,22 +20,25 @@ _TAKE_TEXT = {
 
 
 def compile_with_times(
-    source: Source, spec: Spec, compile_for: Callable[[Schema], Program]
+    source: Source, spec: Spec, compile_for: Callable[[Source], Program], times: set[str]
 ) -> tuple[Source, Program]:
-    """The source with the types that the job needs, and the job's program."""
-    spelled = source.format.spelled_times
+    """The source with the types that the job needs, and the job's program.
+
+    The columns in `times` are needed as times, whatever the program does with them.
+    """
+    spelled = source.format.spelled_times - times
     as_text = source.with_text(spelled)
     try:
-        program = compile_for(as_text.schema)
+        program = compile_for(as_text)
     except SpecError:
         if not spelled:
             raise
-        return source, compile_for(source.schema)
+        return source, compile_for(source)
     texts = {name for name in spelled if spec.preprocessing_fn or _is_text_to(program, name)}
     if texts != spelled:
         with suppress(SpecError):  # As for `day != "unknown"`.
             mixed = source.with_text(texts)
-            return mixed, compile_for(mixed.schema)
+            return mixed, compile_for(mixed)
     return as_text, program
 
 

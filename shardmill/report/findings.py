@@ -1,13 +1,14 @@
 """What may be wrong with a dataset."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardmill.core.rows import TRAIN
-from shardmill.io.dataset.manifest import Manifest
+from shardmill.io.dataset.manifest import JoinRows, Manifest, Partition
 from shardmill.report.facts import Facts, FeatureFacts
 from shardmill.report.profile import Profile
 from shardmill.report.text import counted, percent
@@ -67,6 +68,18 @@ def _of_splits(manifest: Manifest) -> Iterator[Finding]:
     if bad := sum(rows.rejected.values()):
         message = f"{counted(bad, 'record')} ({percent(bad, rows.read)}) went to quarantine."
         yield Finding("Bad records", message)
+    for name, joined in join_totals(manifest.partitions.values()).items():
+        if total and not any(joined.matched.values()):
+            yield Finding("No match", f"The join {name} matched no row.")
+
+
+def join_totals(partitions: Iterable[Partition]) -> dict[str, JoinRows]:
+    """Each join's counts over some partitions."""
+    totals: dict[str, dict[str, Counter[str]]] = {}
+    for name, rows in (pair for partition in partitions for pair in partition.joins.items()):
+        for kind in ("matched", "unmatched", "rejected"):
+            totals.setdefault(name, {}).setdefault(kind, Counter()).update(getattr(rows, kind))
+    return {name: JoinRows.model_validate(counts) for name, counts in totals.items()}
 
 
 def _asked_shares(manifest: Manifest) -> dict[str, float]:

@@ -4,12 +4,12 @@ import posixpath
 from importlib.resources import files as package_files
 
 from shardmill.core import locations
-from shardmill.io.dataset.manifest import Accounting
+from shardmill.io.dataset.manifest import Accounting, JoinRows
 from shardmill.io.dataset.verify import listed_shards
 from shardmill.io.storage import files
 from shardmill.report.charts import bar, bar_row, colour, histogram, value_bars
 from shardmill.report.facts import Facts, FeatureFacts, LargestKeys, gather_facts
-from shardmill.report.findings import Finding, find_warnings
+from shardmill.report.findings import Finding, find_warnings, join_totals
 from shardmill.report.html import Content, Html, tag
 from shardmill.report.text import counted, percent, rounded, size, time_text
 
@@ -48,12 +48,16 @@ def _page(name: str, facts: Facts, warnings: list[Finding]) -> Html:
         for one in facts.features
         if one.is_label and one.is_categorical
     ]
+    joined = join_totals(facts.manifest.partitions.values())
+    joins = [_card(f"Join: {name}", _matches(one, splits)) for name, one in joined.items()]
     legend = [tag("span", f"key {colour(split, splits)}", split) for split in splits]
     hidden = len(facts.features) - len(cards)
     body = [
         _header(name, facts),
         _warnings(warnings, anchors),
-        tag("section", "overview", _card("Rows", _funnel(rows, splits)), balances, id="rows"),
+        tag(
+            "section", "overview", _card("Rows", _funnel(rows, splits)), joins, balances, id="rows"
+        ),
         _section("Features", legend, cards, id="features"),
         tag("p", "quiet", f"{hidden:,} more were checked, and are not drawn.") if hidden else None,
         _section("Largest keys", "as counted by the fit", list(map(_keys, facts.keys)), id="keys"),
@@ -118,6 +122,16 @@ def _funnel(rows: Accounting, splits: list[str]) -> Html:
         lines.append(line(split, count, start, f"split {colour(split, splits)}"))
         start += count
     return tag("table", "funnel", lines)
+
+
+def _matches(rows: JoinRows, splits: list[str]) -> Html:
+    """The share of each split's rows that a join matched."""
+    lines = []
+    for split, matched in rows.matched.items():
+        unmatched = rows.unmatched[split]
+        drawn = bar(matched / (matched + unmatched or 1), colour(split, splits))
+        lines.append(bar_row(split, drawn, [f"{matched:,} matched", f"{unmatched:,} not"]))
+    return tag("table", "keys", lines)
 
 
 def _feature(feature: FeatureFacts, splits: list[str], anchor: str, is_flagged: bool) -> Html:

@@ -2,12 +2,13 @@
 
 import math
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.core.columns import Column, offsets_of, to_batch
@@ -34,10 +35,12 @@ def by_name(data: Any, needed: Schema) -> Mapping[str, Any]:
 
 
 def read_batch(
-    data: Any, needed: Schema, missing_if_nan: Collection[str] = ()
+    data: Any, needed: Schema, missing_if_nan: Collection[str], item_fills: Mapping[str, Any]
 ) -> tuple[dict[str, Column], int]:
     """The needed columns, and the number of rows."""
-    given = by_name(data, needed)
+    given = dict(by_name(data, needed))
+    for name in item_fills.keys() & needed.keys():
+        given[name] = _with_items_filled(given[name], item_fills[name])
     columns = {
         name: read_column(name, given[name], kind, nan_is_missing=name in missing_if_nan)
         for name, kind in needed.items()
@@ -63,6 +66,25 @@ def read_column(
         return conform(column, kind)
     except (ValueError, TypeError, OverflowError, DataError, pa.ArrowException) as error:
         raise DataError(f"{name!r} must be {kind} in each row{found}: {error}") from None
+
+
+def _with_items_filled(lists: Any, stand_in: Any) -> Any:
+    """A batch of lists, with a stand-in for each None inside one."""
+    if isinstance(lists, _ARROW):
+        has_gaps = (
+            isinstance(lists.type, pa.ListType | pa.LargeListType)
+            and pc.list_flatten(lists).null_count
+        )
+        return _with_items_filled(lists.to_pylist(), stand_in) if has_gaps else lists
+    if getattr(lists, "dtype", object) != object or not isinstance(lists, Iterable):  # noqa: E721
+        return lists
+    rows: Any = lists
+    return [
+        [stand_in if item is None else item for item in row]
+        if isinstance(row, list | tuple | np.ndarray)
+        else row
+        for row in (rows.where(rows.notna(), None) if _is_pandas(rows, "Series") else rows)
+    ]
 
 
 def _without_nans(scalars: Column) -> Column:

@@ -41,7 +41,9 @@ def invert(served: Served, feature: str, values: Any, keys: Any) -> Any:
     numeric = ColumnType("float64", kind.shape)
     column = read_column(feature, values, numeric if steps and kind.dtype != "bytes" else kind)
     others = [at for node, place in steps for at in _others(node, place)]
-    columns, rows = read_batch(keys, served.inputs(others), served.missing_if_nan)
+    columns, rows = read_batch(
+        keys, served.inputs(others), served.missing_if_nan, served.item_fills
+    )
     if columns and rows != len(column):
         raise DataError(f"there are {len(column)} values, but keys for {rows} rows")
     xp = NumpyBackend(len(column))

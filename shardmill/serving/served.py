@@ -14,7 +14,9 @@ from shardmill.io.dataset.manifest import Manifest
 from shardmill.serving.names import input_names
 from shardmill.transforms.expressions.alignment import filled
 from shardmill.transforms.expressions.backend import Backend
+from shardmill.transforms.expressions.literals import literal_column
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.operations.lists import FILL_ITEMS
 
 _TAKE_MISSING = ("is_missing", "fill_missing")
 
@@ -79,6 +81,18 @@ class Served:
         tested = self._reaching(["is_nan"], range(len(program.graph.nodes)))
         scalars = {name for name, kind in program.inputs.items() if not kind.shape}
         return (prepared & scalars) - tested - held_nan
+
+    @cached_property
+    def item_fills(self) -> dict[str, Any]:
+        """By input, what a join's `fill` puts in the place of a list's missing item."""
+        program, fills = self.fitted.program, {}
+        for node in (node for node in program.graph.nodes if node.op == FILL_ITEMS):
+            (name,) = program.graph.columns(node.inputs)
+            is_time = program.inputs[name].dtype == "timestamp"
+            fills[name] = (
+                literal_column([node.options["value"]], timestamps=is_time).to_arrow()[0].as_py()
+            )
+        return fills
 
     def _reaching(self, operations: Collection[str], targets: Iterable[int]) -> frozenset[str]:
         """The inputs behind the first argument of these operations, on the way to the targets."""

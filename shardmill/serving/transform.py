@@ -108,7 +108,9 @@ class Transform:
         """
         features = self._served.features(labels)
         needed = self._served.inputs(features.values())
-        columns, rows = read_batch(data, needed, self._served.missing_if_nan)
+        columns, rows = read_batch(
+            data, needed, self._served.missing_if_nan, self._served.item_fills
+        )
         results = self._served.evaluate(NumpyBackend(rows), list(features.values()), columns)
         return write_batch(dict(zip(features, results, strict=True)), data)
 

@@ -60,13 +60,19 @@ class SplitSpec(Section):
     """Divide train into this many folds, and make number `fold` the split `val`."""
     fold: Annotated[int, Field(ge=0)] = 0
     """The fold to hold out, from 0."""
+    exact: bool = False
+    """Give each split its share of the keys to within one, and at least one if there are enough."""
+    stratify: ExpressionText | None = None
+    """A class, within each of which the split is exact."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         total = math.fsum(self.fractions.values())
         if self.hash == "tfx":
-            if len(self.by) != 1 or self.seed or self.folds:
-                raise ValueError("hash: tfx needs one column in `by`, and takes no seed or folds")
+            if len(self.by) != 1 or self.seed or self.folds or self.is_exact:
+                raise ValueError(
+                    "hash: tfx needs one column in `by`, and takes no seed or folds, nor `exact`"
+                )
             if not total or any(weight % 1 for weight in self.fractions.values()):
                 raise ValueError(
                     "with hash: tfx, fractions are whole numbers, like train: 2, eval: 1"
@@ -85,6 +91,10 @@ class SplitSpec(Section):
         if self.folds and (TRAIN not in self.fractions or VALIDATION in self.fractions):
             raise ValueError("folds take `val` out of `train`, so fractions need train and no val")
         return self
+
+    @property
+    def is_exact(self) -> bool:
+        return self.exact or self.stratify is not None
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -94,6 +94,9 @@ class SourceSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        return self._check_files()
+
+    def _check_files(self) -> Self:
         if bool(self.files) == bool(self.arrays):
             raise ValueError("give either `files` or `arrays`")
         if len({frozenset(by_split) for by_split in self.globs.values()}) > 1:

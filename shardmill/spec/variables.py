@@ -19,12 +19,14 @@ NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+
 STRING = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 _EXPRESSIONS = {
     ("filter",), ("features",), ("artifacts",), ("deduplicate",), ("checks",),
-    ("split", "by"), ("split", "where"), ("downsample", "by"), ("downsample", "key"),
+    ("split", "by"), ("split", "stratify"), ("split", "where"),
+    ("downsample", "by"), ("downsample", "key"),
 }  # fmt: skip
 
 
 def holds_expressions(at: Place) -> bool:
-    return at[:1] in _EXPRESSIONS or at[:2] in _EXPRESSIONS
+    is_join_filter = at[:1] == ("join",) and at[2:3] == ("filter",)
+    return at[:1] in _EXPRESSIONS or at[:2] in _EXPRESSIONS or is_join_filter
 
 
 def column_reference(name: str) -> str:
@@ -55,16 +57,18 @@ def fill(given: Any, variables: Mapping[str, str], at: Place = ()) -> Any:
 
 
 def _fill_text(text: str, variables: Mapping[str, str], at: Place) -> str:
+    in_table = ("source", *at[2:]) if at[:1] == ("join",) else at
+
     def value(match: re.Match[str]) -> str:
         if (name := match[1].strip()) not in variables:
             advice = f"; {did_you_mean(name, variables)}" if variables else ""
             raise SpecError(f"{match[0]} has no value: pass --set {name}=VALUE{advice}", at)
         found = str(variables[name])
-        if at == ("source", "pattern") and set(found) & set("*{}"):
+        if in_table == ("source", "pattern") and set(found) & set("*{}"):
             raise SpecError(f"{name} is {found!r}, but here it cannot hold * or braces", at)
         return found
 
-    if at[:2] in (("source", "files"), ("source", "arrays")):
+    if in_table[:2] in (("source", "files"), ("source", "arrays")):
         return VARIABLE.sub(lambda match: glob.escape(value(match)), text)
     if not holds_expressions(at):
         return VARIABLE.sub(value, text)

@@ -8,6 +8,8 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from shardmill.core import locations
 from shardmill.core.errors import SpecError
+from shardmill.core.schema import ColumnType, Schema
+from shardmill.spec.join import JoinName, JoinSpec
 from shardmill.spec.output import OutputSpec
 from shardmill.spec.rows import RowsSpec
 from shardmill.spec.section import Section, UnknownKeyError
@@ -23,6 +25,8 @@ class Spec(RowsSpec):
 
     source: SourceSpec
     """Where the rows come from."""
+    join: dict[JoinName, JoinSpec] = {}
+    """Other tables, or the source's own history. Their columns are named like plane.seats."""
     output: OutputSpec
     """Where and how the dataset is written."""
     fitted: PathText | None = None
@@ -65,9 +69,37 @@ class Spec(RowsSpec):
         )
         fitted = self.fitted and locations.resolve(self.fitted, folder)
         source = self.source.relative_to(folder)
-        spec = self.model_copy(update={"source": source, "output": output, "fitted": fitted})
+        join = {name: one.relative_to(folder) for name, one in self.join.items()}
+        spec = self.model_copy(
+            update={"source": source, "output": output, "fitted": fitted, "join": join}
+        )
         spec._folder = folder
         return spec
+
+    def as_declared(self, inputs: Schema) -> dict[str, str]:
+        """The types of a program's inputs as their tables' `schema` would declare them."""
+        declared: dict[str, str] = {}
+        for name, kind in inputs.items():
+            join = self.join.get(name.partition(".")[0]) if "." in name else None
+            if join and join.rows is not None:
+                kind = ColumnType(kind.dtype, kind.shape[1:])
+            declared |= (join if join and join.has_table else self.source).as_declared({name: kind})
+        return declared
+
+    def expecting(self, types: dict[str, str]) -> Self:
+        """With the types that an earlier run found, each in its own table."""
+        tables: dict[str | None, dict[str, str]] = {None: {}}
+        for name, text in types.items():
+            prefix, _, column = name.partition(".")
+            if column and prefix in self.join:
+                tables.setdefault(self.join[prefix].table, {})[column] = text
+            else:
+                tables[None][name] = text
+        join = {
+            name: one.expecting(tables.get(one.table, {})) if one.has_table else one
+            for name, one in self.join.items()
+        }
+        return self.model_copy(update={"source": self.source.expecting(tables[None]), "join": join})
 
 
 def validate(section: type[_Section], given: _Section | Mapping[str, Any]) -> _Section:

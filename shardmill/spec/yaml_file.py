@@ -141,7 +141,8 @@ class YamlSpec:
         text = fill(text, self._variables, at)
         if node.style in ("|", ">"):
             return text.strip()
-        if is_plain and at[:2] == ("split", "groups"):
+        is_fill = at[:1] == ("join",) and at[2:3] == ("fill",)
+        if is_plain and (is_fill or at[:2] == ("split", "groups")):
             return _literal(text)
         if at == ("deduplicate",):
             return _SWITCHES.get(text.lower(), text)

@@ -1,7 +1,7 @@
 """From a spec's expressions, and the input schema, to a program."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from shardmill.core.columns import Column
@@ -12,6 +12,7 @@ from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
 from shardmill.transforms.checks import operands_of
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
 from shardmill.transforms.expressions.graph import Graph
+from shardmill.transforms.joined import JoinedColumn, check_future_stays_out, with_totals
 from shardmill.transforms.operations.lookup import is_in, map_values
 from shardmill.transforms.own.call import OWN
 from shardmill.transforms.own.function import load_functions
@@ -30,7 +31,7 @@ def compile_program(
     read_lines: ReadLines,
     folder: str | None = None,
     derived: Collection[str] = (),
-    source_columns: Sequence[str] | None = None,
+    joined: Mapping[str, JoinedColumn] | None = None,
     earlier: Program | None = None,
     edition: int = EDITION,
     max_row_bytes: int | None = None,
@@ -40,22 +41,25 @@ def compile_program(
     Args:
         folder: Where the path in `functions` starts. By default, the current folder.
         derived: The columns that come from a file's name, and are no part of a row's content.
-        source_columns: The source's own columns, if `schema` has more. `cols` sees only these.
+        joined: The columns of `schema` that joins give. They too are no part of it, nor of `cols`.
         earlier: The program of a fit that is reused. What its `cols` matched is frozen.
         max_row_bytes: The limit of the records that the features will be written to.
     """
     functions = load_functions(spec.functions, folder or os.getcwd())
     build = Builder(schema, read_lines, edition, earlier.graph if earlier else None, functions)
-    own = list(schema if source_columns is None else source_columns)
+    build.joined = joined = joined or {}
+    own = [name for name in schema if name not in joined]
     patterns = Patterns(build, own, earlier.patterns if earlier else {})
     content = [name for name in own if name not in derived]
-    compiler = _Compiler(spec, build, patterns, content, derived)
+    compiler = _Compiler(spec, build, patterns, content, derived, joined)
     program = compiler.program()
     check_keys_are_seen(program)
+    check_future_stays_out(program, joined)
     if max_row_bytes:
         types = {name: build[position].type for name, position in program.features.items()}
         check_row_size(types, max_row_bytes)
-    return compiler.with_checks(program) if spec.checks else program
+    program = compiler.with_checks(program) if spec.checks else program
+    return with_totals(program, build, joined)
 
 
 def check_labels(labels: list[str], features: Collection[str]) -> None:
@@ -74,10 +78,12 @@ class _Compiler:
         patterns: Patterns,
         content: list[str],
         derived: Collection[str],
+        joined: Mapping[str, JoinedColumn],
     ) -> None:
         self._spec, self._build, self._patterns, self._content = spec, build, patterns, content
         self._derived = derived
-        texts = spec.features or {name: name for name in build.schema}
+        future = {name for name, column in joined.items() if column.is_future}
+        texts = spec.features or {name: name for name in build.schema if name not in future}
         self._scope = Scope(build, patterns, texts)
         self._uses_whole_rows = spec.features is None
 
@@ -141,7 +147,7 @@ class _Compiler:
     def _output(self, feature: Expression) -> Expression:
         """The feature in the dtype that it is written and served in."""
         self._build.text, origin = feature.node.text, feature
-        while origin.node.op in ("reshape", "index"):
+        while origin.node.op in ("reshape", "index", "fill_items"):
             origin = self._build[origin.node.inputs[0]]
         if feature.type.dtype == "float64" and origin.node.op not in ("input", "cast", OWN):
             return self._build.op("cast", feature, dtype="float32")
@@ -215,7 +221,13 @@ class _Compiler:
                 if key.type.shape:
                     raise SpecError("groups need a key with one value a row")
                 claims.append(Rule(name, is_in(self._build, key, members).position))
-        return Splitter(spec, {name: key.position for name, key in keys.items()}, claims)
+        stratum, within = None, ("split", "stratify")
+        if spec.stratify is not None:
+            stratum = self._plain(self._scope.one(spec.stratify, within), within)
+            if stratum.type.shape:
+                raise SpecError(f"a class is one value a row, but this is {stratum.type}", within)
+        positions = {name: key.position for name, key in keys.items()}
+        return Splitter(spec, positions, claims, stratum.position if stratum else None)
 
     def _downsample(self, spec: DownsampleSpec) -> tuple[list[Rule], dict[str, int]]:
         build, place = self._build, ("downsample", "by")

@@ -1,5 +1,6 @@
 """A compiled spec: one graph, and the nodes that filter, split and make the features."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,14 @@ from numpy.typing import NDArray
 
 from shardmill.core.columns import Column
 from shardmill.core.edition import EDITION
+from shardmill.core.kernels.compiler import Ints, Words
 from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.core.schema import IS_TRAIN, ROW_ID, Schema
 from shardmill.spec.rows import SplitSpec
+from shardmill.transforms.cut_points import CutPoints
 from shardmill.transforms.expressions.alignment import is_present, rows_with
 from shardmill.transforms.expressions.analyzer import Analyzer
+from shardmill.transforms.expressions.canonical import hash_rows
 from shardmill.transforms.expressions.graph import FOLD, Graph, Sees, Tables
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 from shardmill.transforms.expressions.table import Table
@@ -33,6 +37,7 @@ class Splitter:
     spec: SplitSpec
     keys: dict[str, int]  # In order of name. Empty if nothing is hashed.
     claims: list[Rule]
+    stratum: int | None = None  # The class of `stratify`.
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,8 @@ class Program:
         targets = [rule.node for rule in (*self.filters, *self.split_filters)]
         if self.splitter:
             targets += [*self.splitter.keys.values(), *(rule.node for rule in self.splitter.claims)]
-        return self.columns(targets)
+            targets += [] if self.splitter.stratum is None else [self.splitter.stratum]
+        return self.columns(targets, in_job=True)
 
     def fit_columns(self, analyzers: list[int]) -> list[str]:
         nodes = [self.graph[position] for position in analyzers]
@@ -125,25 +131,67 @@ class Program:
             rows = kept
         return rows
 
-    def split(self, rows: Rows) -> Rows:
+    def split(self, rows: Rows, cuts: CutPoints | None = None) -> Rows:
+        """The rows with their splits. An exact split needs its `cuts`."""
         if not self.splitter:
             return rows
-        spec, claims = self.splitter.spec, self.splitter.claims
-        xp, conditions = self.evaluate(rows, [claim.node for claim in claims], {})
-        _, keys = self.evaluate(rows, list(self.splitter.keys.values()), {})
+        spec, claimed = self.splitter.spec, self.claim(rows)
+        keys = self._split_keys(rows, claimed < 0)
         only = spec.names.index(max(spec.fractions, key=spec.fractions.__getitem__))
         splits = assign(spec, keys) if keys else np.full(len(rows), only)
-        unclaimed = np.ones(len(rows), bool)
+        if cuts:
+            exact, is_known = cuts.assign(spec, hash_rows(keys, spec.seed), self._classes(rows))
+            splits = np.where(is_known, exact, splits)
+        if self.splitter.claims:
+            splits = np.where(claimed < 0, splits, claimed)
+        return replace(rows, splits=splits, split_names=spec.names)
+
+    def claim(self, rows: Rows) -> Ints:
+        """The split that `where` or `groups` claims each row for, or -1."""
+        assert self.splitter
+        names, claims = self.splitter.spec.names, self.splitter.claims
+        xp, conditions = self.evaluate(rows, [claim.node for claim in claims], {})
+        splits = np.full(len(rows), -1)
         for claim, condition in zip(claims, conditions, strict=True):
-            self._require(unclaimed & ~is_present(xp, condition), rows, self.graph[claim.node].text)
-            claimed = unclaimed & condition.values
-            splits[claimed], unclaimed = spec.names.index(claim.name), unclaimed & ~claimed
-        for name, key in zip(self.splitter.keys, keys, strict=True) if spec.by else ():
+            self._require(
+                (splits < 0) & ~is_present(xp, condition), rows, self.graph[claim.node].text
+            )
+            splits[(splits < 0) & condition.values] = names.index(claim.name)
+        return splits
+
+    def ranking(self, rows: Rows) -> tuple[Words, Words]:
+        """For an exact split of unclaimed rows, the hashes of their keys and of their classes."""
+        assert self.splitter
+        keys = self._split_keys(rows, np.ones(len(rows), bool))
+        return hash_rows(keys, self.splitter.spec.seed), self._classes(rows)
+
+    @cached_property
+    def ranking_digest(self) -> str | None:
+        """Equal for exact splits that can share their cut points. None if the split needs none."""
+        if not (splitter := self.splitter) or not splitter.spec.is_exact or not splitter.keys:
+            return None
+        spec, digests = splitter.spec, self.graph.digests
+        stratum = None if splitter.stratum is None else digests[splitter.stratum]
+        keys = [digests[key] for key in splitter.keys.values()]
+        identity = keys, stratum, sorted(spec.fractions.items()), spec.seed, spec.folds
+        return hashlib.sha256(repr(identity).encode()).hexdigest()
+
+    def _split_keys(self, rows: Rows, needed: NDArray[np.bool_]) -> list[Column]:
+        assert self.splitter
+        xp, keys = self.evaluate(rows, list(self.splitter.keys.values()), {})
+        for name, key in (
+            zip(self.splitter.keys, keys, strict=True) if self.splitter.spec.by else ()
+        ):
             present = is_present(xp, key)
             if key.dtype.startswith("float") and not key.type.shape:
                 present = present & ~np.isnan(key.values)
-            self._require(unclaimed & ~present, rows, name)
-        return replace(rows, splits=splits, split_names=spec.names)
+            self._require(needed & ~present, rows, name)
+        return keys
+
+    def _classes(self, rows: Rows) -> Words:
+        if not self.splitter or self.splitter.stratum is None:
+            return np.zeros(len(rows), np.uint64)
+        return hash_rows(self.evaluate(rows, [self.splitter.stratum], {})[1], 0)
 
     def summarise(self, rows: Rows, analyzers: list[int], tables: Tables) -> dict[int, Table]:
         """One batch's part of each of the analyzers of a phase."""

@@ -124,7 +124,7 @@ def test_a_signal_stops_the_run_and_it_cleans_up(cli, stop, workers):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while process.poll() is None and not any(Path("out").rglob("_spill/*")):
+        while process.poll() is None and not any(Path("out").rglob("*.spill")):
             time.sleep(0.01)
         os.killpg(process.pid, stop)
         output, errors = process.communicate()

@@ -127,6 +127,12 @@ class Spans:
             headers = (self.headers, header_bytes) if np.ndim(self.headers) else (self.sizes, 0)
             _append(target, cursors, self.data, self.starts, self.sizes, *headers)
 
+    def gathered(self) -> tuple[Ints, Bytes]:
+        """The offsets and the bytes of the rows, laid end to end."""
+        offsets = offsets_of(self.sizes)
+        self.write(data := np.empty(offsets[-1], np.uint8), offsets[:-1].copy())
+        return offsets, data
+
 
 def compact(column: Column) -> Column:
     """Text in a pool of its own, in order. For short strings, this is quicker than Arrow's take."""

@@ -9,7 +9,7 @@ from shardmill.etl.beam import metrics
 from shardmill.etl.beam.stages import Receive
 from shardmill.etl.beam.workers import Workers
 from shardmill.etl.job import StagedJob
-from shardmill.etl.steps import applying, cutting, deduplicating, fitting, writing
+from shardmill.etl.steps import applying, cutting, deduplicating, fitting, joining, ranking, writing
 from shardmill.io.exchange.exchange import Exchange
 
 
@@ -26,6 +26,16 @@ class RunStep(beam.DoFn):
 class CutInputs(RunStep):
     def __init__(self, job: StagedJob, workers: Workers) -> None:
         super().__init__(job.bind(cutting.cut), workers)
+
+
+class LoadOrSendTables(RunStep):
+    def __init__(self, job: StagedJob, workers: Workers) -> None:
+        super().__init__(job.bind(joining.load_or_send), workers)
+
+
+class FilterAndHashKeys(RunStep):
+    def __init__(self, job: StagedJob, workers: Workers) -> None:
+        super().__init__(job.bind(ranking.send_keys), workers)
 
 
 class FilterSplitAndDigest(RunStep):

@@ -4,7 +4,7 @@ Only tasks, summaries and counts are elements, until the exchange routes the pac
 depends on the number of phases, and never on the columns, the files or the size of a table.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -13,23 +13,40 @@ from shardmill.etl.beam.by_file import ByFile
 from shardmill.etl.beam.combine import MergeSummaries
 from shardmill.etl.beam.dofns import (
     CutInputs,
+    FilterAndHashKeys,
     FilterSplitAndDigest,
     FilterSplitAndSummarise,
     FilterSplitApplyAndPack,
+    LoadOrSendTables,
     ReadTrainRows,
     WriteShards,
 )
 from shardmill.etl.beam.stages import ExchangeRows, Gather, Receive, Spread
 from shardmill.etl.beam.workers import Workers
 from shardmill.etl.job import Job, StagedJob
-from shardmill.etl.steps import applying, committing, cutting, deduplicating, fitting
+from shardmill.etl.steps import (
+    applying,
+    committing,
+    cutting,
+    deduplicating,
+    fitting,
+    joining,
+    ranking,
+    returning,
+)
 from shardmill.io.dataset.commit import Destination
+
+_ListTasks = Callable[[Job], list[Any]]
 
 
 def build(start: beam.PCollection, job: StagedJob, workers: Workers) -> None:
     """Add a job to a pipeline. `start` holds one element, and so does each stage's result."""
     plan = job.load().plan
     ready = start | MakeTasks(job, workers)
+    if plan.joins:
+        ready |= Join(job, workers)
+    if plan.ranks_keys:
+        ready |= RankKeys(job, workers)
     for phase in range(len(plan.phases)):
         if plan.spec.deduplicate and phase == 0:
             ready |= Deduplicate(job, workers)
@@ -52,6 +69,9 @@ class _Stage(beam.PTransform):
         super().__init__(label)
         self._job, self._workers = job, workers
 
+    def _receiving(self, step: Callable[..., Any]) -> beam.ParDo:
+        return beam.ParDo(Receive(self._job.bind(step), self._job.exchange, self._workers))
+
 
 class MakeTasks(_Stage):
     def expand(self, start: beam.PCollection) -> beam.PCollection:
@@ -68,12 +88,18 @@ class MakeTasks(_Stage):
 class Tasks(_Stage):
     """Starts a pass, once the stage before it has ended."""
 
-    def __init__(self, job: StagedJob, workers: Workers, stage: str) -> None:
+    def __init__(
+        self,
+        job: StagedJob,
+        workers: Workers,
+        stage: str,
+        list_tasks: _ListTasks = cutting.read_tasks,
+    ) -> None:
         super().__init__(job, workers)
-        self._stage = stage
+        self._stage, self._list_tasks = stage, list_tasks
 
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        tasks = self._job.bind(_read_tasks, self._workers, self._stage)
+        tasks = self._job.bind(_begin, self._workers, self._stage, self._list_tasks)
         return ready | "List" >> beam.Map(tasks) | Spread()
 
 
@@ -95,17 +121,50 @@ class Fit(_Stage):
         )
 
 
+class Join(_Stage):
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        job, workers = self._job, self._workers
+        sent = (
+            ready
+            | Tasks(job, workers, "join", joining.join_tasks)
+            | beam.ParDo(LoadOrSendTables(job, workers))
+        )
+        if not job.load().plan.lanes:
+            return sent | Gather(job.bind(joining.finish_loading))
+        return (
+            sent
+            | ExchangeRows(job.exchange, "joins", job.bind(joining.key_ranges))
+            | "Match" >> self._receiving(joining.match_range)
+            | ExchangeRows(job.exchange, "matches", job.bind(joining.result_ranges))
+            | "Save" >> self._receiving(returning.save_findings)
+            | Gather(_nothing)
+        )
+
+
+class RankKeys(_Stage):
+    def expand(self, ready: beam.PCollection) -> beam.PCollection:
+        job, workers = self._job, self._workers
+        return (
+            ready
+            | Tasks(job, workers, "split")
+            | beam.ParDo(FilterAndHashKeys(job, workers))
+            | ExchangeRows(job.exchange, "keys", job.bind(ranking.key_ranges))
+            | "Count" >> self._receiving(ranking.count_keys)
+            | Gather(job.bind(ranking.save_cut_points))
+        )
+
+
 class Deduplicate(_Stage):
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        job, workers, exchange = self._job, self._workers, self._job.exchange
+        job, workers = self._job, self._workers
         return (
             ready
             | Tasks(job, workers, "fit 1")
             | beam.ParDo(FilterSplitAndDigest(job, workers))
-            | ExchangeRows(exchange, "digests", job.bind(deduplicating.digest_ranges))
-            | "Find" >> beam.ParDo(Receive(job.bind(deduplicating.send_repeats), exchange, workers))
-            | ExchangeRows(exchange, "repeats", job.bind(deduplicating.task_ranges))
-            | "Save" >> beam.ParDo(Receive(job.bind(deduplicating.save_repeats), exchange, workers))
+            | ExchangeRows(job.exchange, "digests", job.bind(deduplicating.digest_ranges))
+            | "Find" >> self._receiving(deduplicating.send_repeats)
+            | ExchangeRows(job.exchange, "repeats", job.bind(deduplicating.repeat_ranges))
+            | "Save" >> self._receiving(returning.save_findings)
             | Gather(job.bind(deduplicating.finish))
         )
 
@@ -116,7 +175,7 @@ class FitPreprocessor(_Stage):
         assert loaded.plan.preprocessor
         train = (
             ready
-            | "List" >> beam.Map(job.bind(_read_tasks, workers, "analyze"))
+            | "List" >> beam.Map(job.bind(_begin, workers, "analyze", cutting.read_tasks))
             | "Singly" >> beam.Map(lambda shares: [task for share in shares for task in share])
             | Spread()
             | beam.ParDo(ReadTrainRows(job, workers))
@@ -124,8 +183,8 @@ class FitPreprocessor(_Stage):
         saved = loaded.plan.preprocessor.fit(
             train, loaded.fitted_folder, loaded.scratch.path("tft")
         )
-        done = saved | "Saved" >> beam.Map(lambda _: None)
-        return (done, ready) | beam.Flatten() | Gather(lambda _: None)
+        done = saved | "Saved" >> beam.Map(_nothing)
+        return (done, ready) | beam.Flatten() | Gather(_nothing)
 
 
 class Commit(_Stage):
@@ -147,8 +206,12 @@ def _cut_tasks(job: Job, workers: Workers, _: Any) -> list[Any]:
     return workers.share(cutting.cut_tasks(job))
 
 
-def _read_tasks(job: Job, workers: Workers, stage: str, _: Any) -> list[Any]:
-    tasks = cutting.read_tasks(job)
+def _nothing(_: Any) -> None:
+    return None
+
+
+def _begin(job: Job, workers: Workers, stage: str, list_tasks: _ListTasks, _: Any) -> list[Any]:
+    tasks = list_tasks(job)
     workers.begin(stage, sum(task.size for task in tasks))
     return workers.share(tasks)
 

@@ -94,6 +94,10 @@ class SplitRows(beam.PTransform):
             RowsSpec, {"filter": filter, "split": split or None, "functions": functions}
         )
         self._program = _compile(spec, schema)
+        if spec.split and spec.split.is_exact:
+            raise SpecError(
+                "`exact` and `stratify` store their cut points with a spec's fit; use shardmill.run"
+            )
         if self._program.analyzers:
             raise SpecError("a filter on a statistic needs a fit, so give it to FitAndApply")
 
@@ -208,8 +212,10 @@ def _add_counts(counts: Iterable[Any]) -> Any:
 
 
 def _state(tables: Any, program: Program, expressions: dict[str, Any], counts: Any) -> Any:
-    inputs = frozenset(counts.missing_inputs), frozenset(counts.nan_inputs)
-    return Fitted(program, tables, expressions, *(one & program.inputs.keys() for one in inputs))
+    missing, with_nan = (
+        frozenset(one & program.inputs.keys()) for one in (counts.missing_inputs, counts.nan_inputs)
+    )
+    return Fitted(program, tables, expressions, missing, with_nan)
 
 
 def _writer_ranges(

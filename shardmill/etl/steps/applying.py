@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from shardmill.core.errors import DataError
-from shardmill.core.rows import TRAIN, Rows
+from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
@@ -28,7 +28,13 @@ def apply_and_pack(job: Job, task: ReadTask, advance: Advance) -> Iterator[tuple
     counts = RowCounts()
     with naming_rows_of(job, task):
         batches = (_preprocess(job, rows) for rows in _features(job, task, counts, advance))
-        sent = pack_rows(batches, counts, job.plan.spec.output, job.exchange)
+        try:
+            sent = pack_rows(batches, counts, job.plan.spec.output, job.exchange)
+        except RowError as error:
+            listing = [join.name for join in job.plan.joins if join.spec.rows and join.columns]
+            if error.cause == "record too large" and listing:
+                error.detail += f"; set a smaller `rows` for the join {' or '.join(listing)}"
+            raise
     release_task(job, task)
     yield task.number, sent
 
@@ -68,7 +74,7 @@ def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
 
 def _features(job: Job, task: ReadTask, counts: RowCounts, advance: Advance) -> Iterator[Rows]:
     program = job.plan.program
-    batches = read_task(job, task, program.apply_columns, counts, advance)
+    batches = read_task(job, task, job.plan.apply_columns, counts, advance)
     for rows, tables in with_repeats(job, task, batches, job.statistics.all()):
         yield apply_features(program, rows, tables, counts)
 
@@ -77,6 +83,6 @@ def _preprocess(job: Job, rows: Rows) -> Rows:
     plan = job.plan
     if not plan.preprocessor:
         return rows
-    weight = {name: one for name, one in rows.columns.items() if name not in plan.source.schema}
+    weight = {name: one for name, one in rows.columns.items() if name not in plan.program.inputs}
     outputs = plan.preprocessor.apply(rows, plan.earlier_fit or job.fitted_folder)
     return replace(rows, columns=outputs | weight)

@@ -10,9 +10,11 @@ from shardmill.core.columns import Column
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.rows import Rows
 from shardmill.etl.counts import RowCounts
+from shardmill.etl.joins.join import MATCHED
 from shardmill.etl.profiling import InputTally
 from shardmill.io.dataset.census import rows_with_nan
 from shardmill.transforms.checks import add_failures, check_rows
+from shardmill.transforms.cut_points import CutPoints
 from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.program import Program
 
@@ -30,7 +32,7 @@ def in_slices(program: Program, rows: Rows) -> Iterator[Rows]:
         return
     starts = np.flatnonzero(np.diff(np.cumsum(values) // _GROWN_VALUES, prepend=-1))
     for start, stop in pairwise([*starts.tolist(), len(rows)]):
-        yield rows.take(np.arange(start, stop))
+        yield rows.part(start, stop)
 
 
 def filter_rows(program: Program, rows: Rows, dropped: Counter[str]) -> Rows:
@@ -38,16 +40,28 @@ def filter_rows(program: Program, rows: Rows, dropped: Counter[str]) -> Rows:
     return program.filter(rows, program.filters, {}, dropped)
 
 
-def split_rows(program: Program, rows: Rows, dropped: Counter[str]) -> Rows:
+def split_rows(
+    program: Program, rows: Rows, dropped: Counter[str], cuts: CutPoints | None = None
+) -> Rows:
     """The rows with their splits, less those that `downsample` drops."""
-    return program.filter(program.split(rows), program.split_filters, {}, dropped)
+    return program.filter(program.split(rows, cuts), program.split_filters, {}, dropped)
+
+
+def select_rows(
+    program: Program, cuts: CutPoints | None, rows: Rows, dropped: Counter[str]
+) -> Rows:
+    return split_rows(program, filter_rows(program, rows, dropped), dropped, cuts)
 
 
 def apply_features(program: Program, rows: Rows, tables: Tables, counts: RowCounts) -> Rows:
     """The features of the rows that pass the filters on statistics."""
     rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
-    note_inputs(rows, counts)
-    counts.inputs += InputTally.of(rows)
+    for name in (name for name in rows.columns if name.startswith(MATCHED)):
+        for split, count in rows.count_by_split(rows.columns[name].values).items():
+            counts.matched[split, name.removeprefix(MATCHED)] += count
+    inputs = rows.select(name for name in rows.columns if not name.startswith("shardmill:"))
+    note_inputs(inputs, counts)
+    counts.inputs += InputTally.of(inputs)
     add_failures(counts.failed_checks, check_rows(program, rows, tables))
     features, unseen = program.apply(rows, tables)
     for expression, flags in unseen.items():

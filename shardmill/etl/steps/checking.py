@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shardmill.core.errors import CheckError
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.plan import Plan
-from shardmill.etl.steps.decoding import place_of_row
+from shardmill.etl.steps.decoding import record_of
 from shardmill.io.dataset.manifest import CheckResult
 from shardmill.io.formats.format import Input
 from shardmill.transforms.checks import check_statistics, described, for_json
@@ -20,7 +20,7 @@ def check_results(
         passed, values = check_statistics(plan.program, check, tables)
         failure = "" if passed else described(values) or "it is false"
         if failed := counts.failed_checks.get(number):
-            path, record = place_of_row(plan.source, inputs, failed.first)
+            path, record = record_of(plan.source, inputs, failed.first)
             many = f"{failed.count:,} rows, the first at " if failed.count > 1 else ""
             failure = f"{many}{path}, record {record}: {failed.values}"
         result = CheckResult(

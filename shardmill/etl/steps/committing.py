@@ -9,6 +9,7 @@ from shardmill.core.errors import ShardmillError
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
 from shardmill.etl.steps.checking import check_results
+from shardmill.etl.steps.joining import join_rows
 from shardmill.etl.steps.writing import Totals, settled_totals
 from shardmill.io.dataset.commit import Destination
 from shardmill.io.dataset.fitted import STATE, Fitted
@@ -18,6 +19,7 @@ from shardmill.io.dataset.manifest import (
     Accounting,
     CheckResult,
     FitChange,
+    JoinRows,
     Manifest,
     Partition,
     Shard,
@@ -51,6 +53,7 @@ def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
         fingerprint=job.fingerprint,
         checks=check_results(plan, tables, totals.counts, inputs),
         refit=fit_changes(job.statistics.refit, tables),
+        joins=join_rows(job, totals),
     )
 
 
@@ -66,6 +69,7 @@ def commit(
     fingerprint: str = "",
     checks: Sequence[CheckResult] = (),
     refit: dict[str, FitChange] | None = None,
+    joins: dict[str, JoinRows] | None = None,
 ) -> None:
     """Save the fit beside the staged shards, and make them the dataset."""
     shards = sorted((shard for some in written for shard in some), key=lambda shard: shard.path)
@@ -76,6 +80,7 @@ def commit(
         inputs=list(inputs),
         rows=_accounting(totals.counts, splits),
         splits=splits,
+        joins=joins or {},
         quarantine=sorted(totals.counts.quarantine),
         profile=totals.counts.profile(),
         checks=list(checks),
@@ -133,7 +138,7 @@ def _fit_of(job: Job, counts: RowCounts) -> Fitted:
         optional |= earlier.optional
         before = earlier.nan_inputs  # An older fit did not record them.
         nan_inputs = None if before is None else before | counts.nan_inputs
-    return Fitted(program, tables, plan.expressions, optional, nan_inputs)
+    return Fitted(program, tables, plan.expressions, optional, nan_inputs, job.cut_points)
 
 
 def _copy_preprocessor(source: str, target: str) -> None:

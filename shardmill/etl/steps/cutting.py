@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
-from shardmill.etl.job import Job
+from shardmill.etl.job import SOURCE, Job
 from shardmill.etl.progress import Advance
 from shardmill.etl.tasks import ReadTask, Task, group_pieces
 from shardmill.io.formats.format import Input, Piece
+from shardmill.io.sources.source import Source
 
-CutTask = Task[list[tuple[Input, int]]]  # Inputs, each with the size that its pieces should have.
+# A table, and some of its inputs, each with the size that its pieces should have.
+CutTask = Task[tuple[str, list[tuple[Input, int]]]]
 
 _CUT_TASKS = 1024
 _PIECES_AT_ONCE = 256
@@ -16,30 +18,46 @@ _PIECES_AT_ONCE = 256
 
 def cut_tasks(job: Job) -> list[CutTask]:
     """The inputs in groups. Cutting may have to read an input, so workers share it."""
-    inputs, total = job.inputs(), job.input_bytes
-    ends = accumulate(one.size for one in inputs)
-    sized = [(one, job.task_sizes.at(total, total - next(ends))) for one in inputs]
-    groups = (sized[first::_CUT_TASKS] for first in range(min(len(sized), _CUT_TASKS)))
-    return [Task(number, 0, work) for number, work in enumerate(job.scratch.shelve(groups))]
+
+    def groups() -> Iterator[tuple[str, list[tuple[Input, int]]]]:
+        for table, (_, total) in _tables(job).items():
+            inputs = job.inputs(table)
+            ends = accumulate(one.size for one in inputs)
+            sized = [(one, job.task_sizes.at(total, total - next(ends))) for one in inputs]
+            yield from ((table, sized[at::_CUT_TASKS]) for at in range(min(len(sized), _CUT_TASKS)))
+
+    return [Task(number, 0, work) for number, work in enumerate(job.scratch.shelve(groups()))]
 
 
-def cut(job: Job, task: CutTask, advance: Advance) -> Iterator[list[Piece]]:
+def cut(job: Job, task: CutTask, advance: Advance) -> Iterator[tuple[str, list[Piece]]]:
     """The pieces, in at least one list, so that the next stage runs even if there are none."""
-    pieces = [piece for one, size in task.work.load() for piece in job.plan.source.cut(one, size)]
+    table, inputs = task.work.load()
+    source, _ = _tables(job)[table]
+    pieces = [piece for one, size in inputs for piece in source.cut(one, size)]
     for start in range(0, len(pieces) or 1, _PIECES_AT_ONCE):
-        yield pieces[start : start + _PIECES_AT_ONCE]
+        yield table, pieces[start : start + _PIECES_AT_ONCE]
 
 
-def save_tasks(job: Job, cuts: Iterable[list[Piece]]) -> None:
-    pieces = (piece for some in cuts for piece in some)
-    groups = group_pieces(pieces, job.task_sizes, job.input_bytes)
-    shelved = zip(groups, job.scratch.shelve(groups), strict=True)
-    tasks = [
-        Task(number, sum(piece.size for piece in group), work)
-        for number, (group, work) in enumerate(shelved)
-    ]
-    job.scratch.save("tasks", tasks)
+def save_tasks(job: Job, cuts: Iterable[tuple[str, list[Piece]]]) -> None:
+    pieces: dict[str, list[Piece]] = {table: [] for table in _tables(job)}
+    for table, some in cuts:
+        pieces[table] += some
+    for table, (_, total) in _tables(job).items():
+        groups = group_pieces(pieces.pop(table), job.task_sizes, total)
+        shelved = zip(groups, job.scratch.shelve(groups), strict=True)
+        tasks = [
+            Task(number, sum(piece.size for piece in group), work)
+            for number, (group, work) in enumerate(shelved)
+        ]
+        job.scratch.save(f"tasks-{table}", tasks)
 
 
-def read_tasks(job: Job) -> list[ReadTask]:
-    return job.scratch.load("tasks")
+def read_tasks(job: Job, table: str = SOURCE) -> list[ReadTask]:
+    return job.scratch.load(f"tasks-{table}")
+
+
+def _tables(job: Job) -> dict[str, tuple[Source, int]]:
+    """Each table that the job reads, and its bytes."""
+    joined = (join.table for join in job.plan.joins if not join.table.is_source)
+    own = {SOURCE: (job.plan.source, job.input_bytes)}
+    return own | {table.name: (table.source, table.size) for table in joined}

@@ -1,7 +1,7 @@
 """From pieces of the source to batches of rows that are filtered and split."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,12 +11,13 @@ from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.plan import Plan
 from shardmill.etl.progress import Advance, unwatched
-from shardmill.etl.steps.batch import filter_rows, in_slices, split_rows
+from shardmill.etl.steps.batch import in_slices
 from shardmill.io.formats.bad_records import BadRecord, Reject, fail
 from shardmill.io.formats.format import Chunk, Input, Piece
 from shardmill.io.sources.source import Source, place_of, row_ids
 
 Chunks = list[tuple[Input, Chunk]]
+Select = Callable[[Rows, Counter[str]], Rows]  # It counts the rows that it drops, by rule.
 
 _BATCH_BYTES, _COLUMN_BYTES, _WIDE_BATCH_BYTES = 1 << 20, 16 << 10, 32 << 20  # At least.
 
@@ -26,7 +27,7 @@ def read_chunks(
     pieces: Iterable[Piece],
     names: Iterable[str],
     *,
-    strict: bool,
+    strict: bool = False,
     reject: Reject = fail,
     advance: Advance = unwatched,
 ) -> Iterator[Chunks]:
@@ -65,33 +66,36 @@ def to_rows(group: Chunks) -> Rows:
 def read_pieces(
     plan: Plan,
     pieces: Iterable[Piece],
-    names: Iterable[str],
+    names: list[str],
     counts: RowCounts,
+    *,
+    join: Callable[[Iterator[Rows]], Iterator[Rows]],
+    select: Select,
     reject: Reject = fail,
     advance: Advance = unwatched,
 ) -> Iterator[Rows]:
-    """The named columns of the rows that pass the filters without statistics."""
-    program, names = plan.program, list(names)
-    wanted = dict.fromkeys([*program.selection_columns, *names])
-    strict = program.uses_whole_rows
-    for group in read_chunks(
-        plan.source, pieces, wanted, strict=strict, reject=reject, advance=advance
-    ):
-        batch = to_rows(group)
-        for rows in in_slices(
-            program, batch if program.splitter else batch.among(plan.split_names)
+    """The named columns of the rows that `select` keeps, once `join` has added its own."""
+    program, group = plan.program, Chunks()
+
+    def batches() -> Iterator[Rows]:
+        wanted, strict = plan.source_columns(names), program.uses_whole_rows
+        for chunks in read_chunks(
+            plan.source, pieces, wanted, strict=strict, reject=reject, advance=advance
         ):
-            while True:
-                dropped = Counter[str]()
-                try:
-                    kept = split_rows(program, filter_rows(program, rows, dropped), dropped)
-                    break
-                except RowError as error:
-                    _reject_rows(plan.source, group, error, reject)
-                    rows = rows.keep(~np.isin(rows.ids, error.rows))
-            counts.read += len(rows)
-            counts.filtered.update(dropped)
-            yield kept.select(names)
+            group[:] = chunks  # For naming a bad row. The steps between read no batch ahead.
+            yield to_rows(chunks) if program.splitter else to_rows(chunks).among(plan.split_names)
+
+    for rows in (part for batch in join(batches()) for part in in_slices(program, batch)):
+        while True:
+            try:
+                kept = select(rows, dropped := Counter[str]())
+                break
+            except RowError as error:
+                _reject_rows(plan.source, group, error, reject)
+                rows = rows.keep(~np.isin(rows.ids, error.rows))
+        counts.read += len(rows)
+        counts.filtered.update(dropped)
+        yield kept.select(names)
 
 
 @contextmanager
@@ -100,12 +104,12 @@ def naming_rows(source: Source, inputs: Iterable[Input]) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        place = place_of_row(source, inputs, int(error.rows[0]))
+        place = record_of(source, inputs, int(error.rows[0]))
         fail(BadRecord(*place, None, error.cause, error.detail))
 
 
-def place_of_row(source: Source, inputs: Iterable[Input], row_id: int) -> tuple[str, int]:
-    """A row's file and record."""
+def record_of(source: Source, inputs: Iterable[Input], row_id: int) -> tuple[str, int]:
+    """A row's file, and the number of its record."""
     ordinal, record = place_of(row_id)
     return _place(source, next(one for one in inputs if one.ordinal == ordinal), record)
 

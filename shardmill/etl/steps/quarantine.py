@@ -16,8 +16,11 @@ from shardmill.io.storage import files
 class Quarantine(ExitStack):
     """One task's file of bad records, created only if there is something to put in it."""
 
-    def __init__(self, destination: Destination, task: int, counts: RowCounts) -> None:
+    def __init__(
+        self, destination: Destination, task: int, counts: RowCounts, join: str = ""
+    ) -> None:
         super().__init__()
+        self._table = {"join": join} if join else {}
         self._name = f"quarantine/part-{task:05}-{destination.run}.jsonl"
         self._path, self._counts = locations.join(destination.staging, self._name), counts
         self._stream: BinaryIO | None = None
@@ -26,7 +29,7 @@ class Quarantine(ExitStack):
         if not self._stream:
             self._stream = self.enter_context(files.create(self._path))
             self._counts.quarantine.append(self._name)
-        entry = vars(record) | {"content": base64.b64encode(record.content).decode()}
+        entry = self._table | vars(record) | {"content": base64.b64encode(record.content).decode()}
         self._stream.write(json.dumps(entry, default=int).encode() + b"\n")
         self._counts.reject(record)
 

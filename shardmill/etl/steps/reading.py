@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 
 import pyarrow as pa
 
@@ -10,7 +11,9 @@ from shardmill.core.rows import Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
-from shardmill.etl.steps.decoding import naming_rows, read_pieces
+from shardmill.etl.steps.batch import select_rows
+from shardmill.etl.steps.decoding import Select, naming_rows, read_pieces
+from shardmill.etl.steps.joining import with_joins
 from shardmill.etl.steps.quarantine import Quarantine
 from shardmill.etl.tasks import ReadTask
 from shardmill.io.formats.format import Input
@@ -22,7 +25,7 @@ def read_task(
 ) -> Iterator[Rows]:
     """The named columns. What is read, filtered and rejected is added to `counts`."""
     if not (path := _kept_path(job, task)):
-        batches = _decode(job, task, names, counts, advance)
+        batches = decode(job, task, names, counts, advance)
     elif os.path.exists(path):
         batches = _read_kept(job, task, path, counts, advance)
     else:
@@ -30,6 +33,33 @@ def read_task(
     for rows in batches:
         advance(rows=len(rows))
         yield rows.select(names)
+
+
+def decode(
+    job: Job,
+    task: ReadTask,
+    names: list[str],
+    counts: RowCounts,
+    advance: Advance,
+    select: Select | None = None,
+) -> Iterator[Rows]:
+    """The rows from the source, joined, and by default filtered and split."""
+    plan = job.plan
+    read = partial(
+        read_pieces,
+        plan,
+        task.work.load(),
+        counts=counts,
+        join=partial(with_joins, job, task),
+        select=select or partial(select_rows, plan.program, job.cut_points),
+        advance=advance,
+    )
+    if plan.spec.on_error == "fail":
+        yield from read(names)
+        return
+    # Every pass decodes the same columns, or it could fit on a record that a later one rejects.
+    with Quarantine(job.destination, task.number, counts) as quarantine:
+        yield from read([*names, *plan.columns], reject=quarantine.add)
 
 
 def release_task(job: Job, task: ReadTask) -> None:
@@ -46,22 +76,11 @@ def naming_rows_of(job: Job, task: ReadTask) -> AbstractContextManager[None]:
     return naming_rows(job.plan.source, inputs())
 
 
-def _decode(
-    job: Job, task: ReadTask, names: list[str], counts: RowCounts, advance: Advance
-) -> Iterator[Rows]:
-    plan, pieces = job.plan, task.work.load()
-    if plan.spec.on_error == "fail":
-        yield from read_pieces(plan, pieces, names, counts, advance=advance)
-        return
-    # Every pass decodes the same columns, or it could fit on a record that a later one rejects.
-    with Quarantine(job.destination, task.number, counts) as quarantine:
-        yield from read_pieces(plan, pieces, plan.columns, counts, quarantine.add, advance)
-
-
 def _kept_path(job: Job, task: ReadTask) -> str | None:
     """Where the first pass leaves its rows as Arrow batches, if that spares the others time."""
     passes_again = job.plan.phases or job.plan.preprocessor
-    if job.exchange.keeps_rows and passes_again and job.plan.source.format.is_costly:
+    is_costly = job.plan.source.format.is_costly or job.plan.joins
+    if job.exchange.keeps_rows and passes_again and is_costly:
         return job.scratch.path(f"kept-{task.number}.arrow")
     return None
 
@@ -71,7 +90,7 @@ def _decode_and_keep(
 ) -> Iterator[Rows]:
     own, writer = RowCounts(), None
     with files.create(path) as stream:
-        for rows in _decode(job, task, job.plan.columns, own, advance):
+        for rows in decode(job, task, job.plan.columns, own, advance):
             batch = rows.to_arrow()
             writer = writer or pa.ipc.new_stream(stream, batch.schema)
             writer.write_batch(batch)

@@ -15,6 +15,7 @@ from shardmill.core.errors import DataError, SpecError
 from shardmill.core.schema import ColumnType
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.io.storage import files
+from shardmill.transforms.cut_points import CutPoints
 from shardmill.transforms.expressions.graph import Graph, Node, Sees
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.program import Program
@@ -32,6 +33,7 @@ class Fitted:
     expressions: dict[str, Any] = field(default_factory=dict)  # features, artifacts and labels.
     optional: frozenset[str] = frozenset()  # Inputs that were missing in some row.
     nan_inputs: frozenset[str] | None = None  # Inputs that held a NaN. None: it was not recorded.
+    cut_points: CutPoints | None = None  # Of an exact split.
 
     def tables_for(self, program: Program) -> dict[int, Table]:
         """The statistics of another program that computes the same things."""
@@ -49,17 +51,9 @@ class Fitted:
 
     def save(self, folder: str) -> None:
         program = self.program
-        statistics: dict[int, dict[str, Any]] = {}
-        for position, table in self.tables.items():
-            if table.keys:
-                statistics[position] = entry = {"file": f"statistic-{position}.parquet"}
-                buffer = pa.BufferOutputStream()
-                pq.write_table(
-                    pa.Table.from_batches([table.to_arrow()]), buffer, use_dictionary=False
-                )
-                files.write_bytes(locations.join(folder, entry["file"]), buffer.getvalue())
-            else:
-                statistics[position] = {name: _to_json(v) for name, v in table.values.items()}
+        statistics = {
+            at: _save_table(folder, f"statistic-{at}", one) for at, one in self.tables.items()
+        }
         used = program.columns(range(len(program.graph.nodes)))
         state = {
             "format_version": FORMAT_VERSION,
@@ -74,6 +68,11 @@ class Fitted:
             "nodes": [_node_to_json(node) for node in program.graph.nodes],
             "statistics": statistics,
         }
+        if cuts := self.cut_points:
+            state["cut_points"] = {
+                "split": cuts.split,
+                **_save_table(folder, "cut-points", cuts.table),
+            }
         if self.nan_inputs is not None:
             state["nan_inputs"] = sorted(self.nan_inputs)
         files.write_bytes(locations.join(folder, STATE), json.dumps(state).encode())
@@ -101,9 +100,10 @@ class Fitted:
                 patterns=state.get("patterns", {}),
             )
             tables = {int(at): _load_table(folder, one) for at, one in state["statistics"].items()}
-            optional = frozenset(state["optional"])
+            optional, entry = frozenset(state["optional"]), state.get("cut_points")
+            cuts = entry and CutPoints(entry["split"], _load_table(folder, entry))
             nan_inputs = frozenset(state["nan_inputs"]) if "nan_inputs" in state else None
-            return cls(program, tables, state["expressions"], optional, nan_inputs)
+            return cls(program, tables, state["expressions"], optional, nan_inputs, cuts)
         except (OSError, ValueError, KeyError) as error:
             raise DataError(f"the fitted state in {folder} cannot be read: {error}") from None
 
@@ -131,6 +131,16 @@ def _to_json(values: np.ndarray) -> dict[str, Any]:
     items = values.astype(object)
     items[~np.isfinite(values)] = values[~np.isfinite(values)].astype(str)  # JSON has no NaN.
     return {"dtype": values.dtype.name, "values": items.tolist()}
+
+
+def _save_table(folder: str, stem: str, table: Table) -> dict[str, Any]:
+    """Its entry in the state. A table with keys goes into a file of its own."""
+    if not table.keys:
+        return {name: _to_json(values) for name, values in table.values.items()}
+    buffer = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_batches([table.to_arrow()]), buffer, use_dictionary=False)
+    files.write_bytes(locations.join(folder, f"{stem}.parquet"), buffer.getvalue())
+    return {"file": f"{stem}.parquet"}
 
 
 def _load_table(folder: str, entry: dict[str, Any]) -> Table:

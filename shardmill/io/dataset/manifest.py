@@ -68,6 +68,16 @@ class FitChange(BaseModel):
     fitted_again: int = 0
 
 
+class JoinRows(BaseModel):
+    """What one join did. The first join that reads a table lists its files and bad records."""
+
+    matched: dict[str, int]  # Written rows, by split.
+    unmatched: dict[str, int]
+    inputs: list[File] = []
+    rejected: dict[str, int] = {}  # Quarantined records of its table, by cause.
+    quarantine: list[str] = []
+
+
 class Partition(BaseModel):
     """What one run added."""
 
@@ -81,11 +91,13 @@ class Partition(BaseModel):
     checks: list[CheckResult] = []
     refit: dict[str, FitChange] = {}  # By expression. Empty unless `refit` had a fit to start from.
     profile: InputProfile | None = None  # Of the written rows' inputs.
+    joins: dict[str, JoinRows] = {}
 
     @property
     def paths(self) -> list[str]:
         shards = [shard.path for split in self.splits.values() for shard in split.shards]
-        return [*shards, *self.quarantine]
+        joined = [path for join in self.joins.values() for path in join.quarantine]
+        return [*shards, *self.quarantine, *joined]
 
 
 class Manifest(BaseModel):

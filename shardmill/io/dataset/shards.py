@@ -154,7 +154,8 @@ class _Queue:
         self._rows += len(block)
         self._hash = (self._hash + int(hashes.sum())) % 2**64
         # Neighbouring writers share a bin, so both must order rows with equal keys alike.
-        self._data, self._starts = block.data, block.offsets[order_of(block.keys, hashes)]
+        order = order_of(block.keys, hashes.view(np.int64).reshape(-1, 1))
+        self._data, self._starts = block.data, block.offsets[order]
         self._step = _ENCODE_BYTES * len(block) // max(len(block.data), 1) + 1
         return True
 

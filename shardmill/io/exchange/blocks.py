@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.core.kernels.compiler import Bytes, Ints, Words
+from shardmill.core.kernels.compiler import Bytes, IntRows, Ints, Words
+from shardmill.core.kernels.ordered import sort_runs
 from shardmill.core.kernels.spans import Spans, lay_out
 
 LAST_KEY = (1 << 64) - 1
@@ -14,11 +15,15 @@ ROW_OVERHEAD = 48  # Its key, offset, and the indices that sorting needs.
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Some rows and their keys. Row `i` is `data[offsets[i]:offsets[i + 1]]`."""
+    """Some rows and their keys. Row `i` is `data[offsets[i]:offsets[i + 1]]`.
+
+    Rows with equal keys always go to one range. Where they have `ranks`, those order them.
+    """
 
     keys: Words
     offsets: Ints  # From 0.
     data: Bytes
+    ranks: IntRows | None = None
 
     @classmethod
     def of_words(cls, keys: Words, words: Words) -> "Block":
@@ -35,13 +40,24 @@ class Block:
 
     @property
     def footprint(self) -> int:
-        return len(self.data) + len(self) * ROW_OVERHEAD
+        ranks = 0 if self.ranks is None else self.ranks.nbytes
+        return len(self.data) + ranks + len(self) * ROW_OVERHEAD
 
     def part(self, start: int, stop: int) -> "Block":
         offsets = self.offsets[start : stop + 1]
-        return Block(
-            self.keys[start:stop], offsets - offsets[0], self.data[offsets[0] : offsets[-1]]
-        )
+        ranks = None if self.ranks is None else self.ranks[start:stop]
+        data = self.data[offsets[0] : offsets[-1]]
+        return Block(self.keys[start:stop], offsets - offsets[0], data, ranks)
+
+    def take(self, rows: Ints) -> "Block":
+        starts = self.offsets[rows]
+        spans = Spans(self.data, starts, self.offsets[rows + 1] - starts)
+        ranks = None if self.ranks is None else self.ranks.take(rows, axis=0)
+        return Block(self.keys[rows], *spans.gathered(), ranks)
+
+    def order(self) -> Ints:
+        """The positions of the rows, by key and then by ranks."""
+        return order_of(self.keys, self.ranks)
 
     def between(self, first_key: int, last_key: int) -> "Block":
         """Of a sorted block, the rows in a range of keys, both ends included."""
@@ -53,29 +69,41 @@ class Block:
         """The blocks' rows in the order of their keys. Each is copied once, to its place."""
         keys = np.concatenate([block.keys for block in blocks])
         spans = [Spans.between(block.offsets, block.data) for block in blocks]
-        order = order_of(keys)
+        ranked = [block.ranks for block in blocks if block.ranks is not None]
+        ranks = np.concatenate(ranked) if ranked else None
+        order = order_of(keys, ranks)
         offsets, cursors = lay_out(np.concatenate([one.sizes for one in spans]), order)
         data, first = np.empty(offsets[-1], np.uint8), 0
         for one in spans:
             one.write(data, cursors[first : (first := first + len(one.sizes))])
-        return cls(keys[order], offsets, data)
+        return cls(keys[order], offsets, data, None if ranks is None else ranks.take(order, axis=0))
 
 
-def order_of(keys: Words, ties: Words | None = None) -> Ints:
-    """An argsort, in which `ties` orders equal keys.
+def order_of(keys: Words, ranks: IntRows | None = None) -> Ints:
+    """An argsort, in which `ranks` order equal keys."""
+    firsts, order = _rough_order(keys)
+    if (firsts[1:] != firsts[:-1]).all():
+        return order
+    ranks = np.empty((len(keys), 0), np.int64) if ranks is None else ranks
+    sort_runs(firsts, keys, ranks, order, np.empty_like(order))
+    return order
 
-    NumPy sorts values several times faster, so each key carries its position.
+
+def _rough_order(keys: Words) -> tuple[Words, Ints]:
+    """The keys' first bits in order, and their positions.
+
+    NumPy sorts values several times faster than it finds their order, so each key gives up its
+    last bits to carry its position.
     """
-    if len(keys) > 1:
-        lowest, positions = keys.min(), np.uint64((1 << len(keys).bit_length()) - 1)
-        words = keys - lowest
-        words <<= 64 - int(keys.max() - lowest).bit_length()
-        words &= ~positions
-        words |= np.arange(len(keys), dtype=np.uint64)
-        words.sort()
-        if (words[1:] ^ words[:-1]).min() > positions:  # The lost bits decide nothing.
-            return (words & positions).view(np.int64)
-    return np.argsort(keys) if ties is None else np.lexsort((ties, keys))
+    if not len(keys):
+        return keys, np.zeros(0, np.int64)
+    lowest, positions = keys.min(), np.uint64((1 << len(keys).bit_length()) - 1)
+    words = keys - lowest
+    words <<= 64 - int(keys.max() - lowest).bit_length()
+    words &= ~positions
+    words |= np.arange(len(keys), dtype=np.uint64)
+    words.sort()
+    return words & ~positions, (words & positions).view(np.int64)
 
 
 def sort_buffers(blocks: Iterable[tuple[str, Block]], limit: int) -> Iterator[tuple[str, Block]]:

@@ -34,7 +34,7 @@ class Delivery(Protocol[_Purpose]):
     def open(self) -> tuple[_Purpose, Iterator[Block]]:
         """The range's purpose, and its rows.
 
-        The blocks hold rising parts of the range, of bounded size unless one key's rows are more.
+        The blocks hold rising parts of the range, of bounded size unless too many rows tie.
         Within a block the rows are in no order, which spares the receiver a copy.
         """
 

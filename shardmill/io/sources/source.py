@@ -23,7 +23,7 @@ from shardmill.io.sources.windows import WindowPiece, read_windows, window_piece
 from shardmill.io.storage import files
 from shardmill.spec.source import SourceSpec
 
-_RECORD_BITS = 40
+RECORD_BITS = 40
 
 
 @dataclass(frozen=True)
@@ -133,12 +133,12 @@ class Source:
 
 def row_ids(source: Input, chunk: Chunk) -> NDArray[np.uint64]:
     """An id for each row that is unique in the run, and the same however the input is cut."""
-    return chunk.records.astype(np.uint64) | np.uint64(source.ordinal << _RECORD_BITS)
+    return chunk.records.astype(np.uint64) | np.uint64(source.ordinal << RECORD_BITS)
 
 
 def place_of(row_id: int) -> tuple[int, int]:
     """The input's ordinal and the record's number."""
-    return divmod(row_id, 1 << _RECORD_BITS)
+    return divmod(row_id, 1 << RECORD_BITS)
 
 
 def _check_schema(schema: Schema, spec: SourceSpec, path: str) -> None:

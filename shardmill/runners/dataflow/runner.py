@@ -54,11 +54,13 @@ class DataflowRunner(RemoteRunner):
         self.disk = WorkerDisk(options.disk_size_gb or _DISK_GB, int(cores[1]) if cores else 1)
 
     def check(self, spec: Spec) -> None:
+        tables = {("source",): spec.source} | {("join", n): one for n, one in spec.join.items()}
         paths: list[tuple[tuple[str, ...], str | None]] = [
-            (("source", "files") if column is None else ("source", "arrays", column), pattern)
-            for column, splits in spec.source.globs.items()
+            ((*at, "files") if column is None else (*at, "arrays", column), pattern)
+            for at, table in tables.items()
+            for column, splits in table.globs.items()
             for patterns in splits.values()
-            for pattern in patterns
+            for pattern in patterns or ()
         ]
         for at, path in [
             *paths,

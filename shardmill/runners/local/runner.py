@@ -54,7 +54,8 @@ class LocalRunner:
         job = staged.load()
         # The launcher is a worker too. TensorFlow is too large to load into each process.
         others = 0 if job.plan.preprocessor else self._workers - 1
-        processes = [WorkerProcess() for _ in range(min(others, job.input_bytes // _PROCESS_BYTES))]
+        size = job.input_bytes + sum(join.table.size for join in job.plan.joins)
+        processes = [WorkerProcess() for _ in range(min(others, size // _PROCESS_BYTES))]
 
         def statistics_are_small() -> bool:
             return job.statistics.size() <= _COPIED_STATISTICS_BYTES

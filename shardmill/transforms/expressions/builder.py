@@ -57,12 +57,25 @@ class Builder:
         self.filters_passed: int | None = None  # What new analyzers see.
         self.in_check = False  # If so, new analyzers see all of this run, whatever the fit holds.
         self.split_keys: list[Expression] = []  # Those of `split.by`, in order of name.
+        # For each joined column, what its join does to the input. `named` holds the results.
+        self.joined: Mapping[str, Callable[[Builder, Expression], Expression]] = {}
+        self.named: dict[str, Expression] = {}
         self._expressions: dict[int, Expression] = {}
 
     def __getitem__(self, position: int) -> Expression:
         return self._expressions[position]
 
     def input(self, name: str) -> Expression:
+        """The column that a name stands for."""
+        if name not in self.joined:
+            return self._raw_input(name)
+        if name not in self.named:
+            outer, self.text = self.text, name
+            self.named[name] = self.joined[name](self, self._raw_input(name))
+            self.text = outer
+        return self.named[name]
+
+    def _raw_input(self, name: str) -> Expression:
         own = {ROW_ID: ColumnType("uint64"), IS_TRAIN: ColumnType("bool")}
         return self._add(
             Node("input", (), {"name": name}, name), own.get(name) or self.schema[name]
@@ -91,7 +104,7 @@ class Builder:
         """Add a node of another graph, and what it is computed from. None may be an analyzer."""
         node = graph[position]
         if node.op == "input":
-            return self.input(node.options["name"])
+            return self._raw_input(node.options["name"])
         inputs = tuple(self.copy(graph, source) for source in node.inputs)
         return self._add(replace(node, inputs=_positions(inputs)))
 

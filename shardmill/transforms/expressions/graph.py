@@ -56,13 +56,15 @@ class Graph:
         self.functions = {} if functions is None else functions
         self.nodes: list[Node] = []
         self.digests: list[str] = []  # Equal for equal computations, also across graphs.
+        # The nodes whose results a job's joins supply, each with the name of that column.
+        self.totals: dict[int, str] = {}
         self._positions: dict[str, int] = {}
         self._literals: dict[int, Table] = {}
         for node in nodes:
             self.add(node)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self.nodes, self.functions)
+        return Graph, (self.nodes, self.functions), {"totals": self.totals}
 
     def __getitem__(self, position: int) -> Node:
         return self.nodes[position]
@@ -90,14 +92,20 @@ class Graph:
             if (position := pending.pop()) not in reached:
                 reached.add(position)
                 node = self[position]
-                if through_analyzers or not (node.sees or (node.op == FOLD and not in_job)):
+                is_given = position in self.totals if in_job else node.op == FOLD
+                if through_analyzers or not (node.sees or is_given):
                     pending.extend(node.inputs)
         return sorted(reached)
 
     def columns(self, targets: Iterable[int], *, in_job: bool = False) -> list[str]:
         """The input columns that evaluating the targets needs, once statistics are fitted."""
-        nodes = (self[position] for position in self.reach(targets, in_job=in_job))
-        return [node.options["name"] for node in nodes if node.op == "input"]
+        names = (self._column(at, in_job) for at in self.reach(targets, in_job=in_job))
+        return [name for name in names if name is not None]
+
+    def _column(self, position: int, in_job: bool) -> str | None:
+        if self[position].op == "input":
+            return self[position].options["name"]
+        return self.totals.get(position) if in_job else None
 
     def analyzers(self, targets: Iterable[int]) -> list[int]:
         return [at for at in self.reach(targets, through_analyzers=True) if self[at].sees]
@@ -120,8 +128,8 @@ class Graph:
         with np.errstate(all="ignore"):
             for position in self.reach(targets, in_job=in_job):
                 node = self[position]
-                if node.op == "input":
-                    results[position] = columns[node.options["name"]]
+                if (name := self._column(position, in_job)) is not None:
+                    results[position] = columns[name]
                 elif node.sees:
                     results[position] = tables[position]
                 elif node.op == FOLD and not in_job:

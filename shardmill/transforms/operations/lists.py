@@ -1,13 +1,14 @@
 """Operations that put lists and tensors together: `stack`, `concat` and `pad`."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
+from shardmill.core.schema import FLOATS
 from shardmill.transforms.expressions.alignment import (
     alike,
     all_of,
@@ -23,6 +24,7 @@ from shardmill.transforms.expressions.literals import in_dtype_of, time_beside
 from shardmill.transforms.expressions.registry import operation, recipe
 
 MAX_PAD = 100_000
+FILL_ITEMS = "fill_items"
 
 
 @recipe
@@ -127,3 +129,12 @@ def pad_(xp: Backend, x: Column, value: Column, *, length: int, side: str) -> Co
     positions = xp.where((positions >= starts) & (positions < stops), positions, own_fill)
     is_padded = None if value.valid is None else value.valid | (list_lengths(x) >= length)
     return Column(x.dtype, xp.take(items, positions), is_padded)
+
+
+@operation
+def fill_items(xp: Backend, x: Column, *, value: Any) -> Column:
+    """A joined list with `value` for each NaN. Other gaps are filled as the list is read."""
+    if x.dtype not in FLOATS:
+        return x
+    stand_in = xp.constant(np.asarray(value, x.type.numpy))
+    return replace(x, values=xp.where(xp.math("isnan", x.values), stand_in, x.values))

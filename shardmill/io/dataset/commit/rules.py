@@ -33,6 +33,12 @@ class Intent:
 def recipe_of(spec: dict[str, Any]) -> dict[str, Any]:
     """A spec without the places where its inputs and its output lie."""
     places = {"source": ("files", "arrays"), "output": ("path",)}
+    if "join" in spec:  # That a join has files of its own still counts.
+        joins = spec["join"].items()
+        hidden = {
+            name: dict.fromkeys(join.keys() & places["source"], "...") for name, join in joins
+        }
+        spec = spec | {"join": {name: join | hidden[name] for name, join in joins}}
     return spec | {
         section: {key: value for key, value in spec.get(section, {}).items() if key not in keys}
         for section, keys in places.items()
@@ -66,7 +72,10 @@ def admit(
         raise SpecError(f"{dataset} holds a dataset; pass overwrite=True to replace it")
     changes = _recipe_changes(stored, intent)
     changes += _input_changes(old.inputs, new.inputs) if old else ["it was written with --append"]
-    cause = _list(changes or ["the `fitted` dataset, the `preprocessing_fn` or shardmill changed"])
+    cause = _list(
+        changes
+        or ["a joined table, the `fitted` dataset, the `preprocessing_fn` or shardmill changed"]
+    )
     whole = f", with all {len(stored.partitions)} partitions" * (len(stored.partitions) > 1)
     raise SpecError(
         f"{dataset} holds another dataset:{cause}\nPass --overwrite to replace it{whole}"

@@ -1,0 +1,125 @@
+"""What the commands say of joins, and the joins of `plan`'s sample."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shardmill.core.rows import Rows
+from shardmill.etl.joins import joiner
+from shardmill.etl.joins.join import MATCHED, Join
+from shardmill.etl.joins.sort_keys import our_block, their_block
+from shardmill.etl.plan import Plan
+from shardmill.etl.steps.decoding import naming_rows, read_chunks, record_of, to_rows
+from shardmill.io.dataset.manifest import Partition
+from shardmill.io.formats.bad_records import fail, ignore
+from shardmill.io.formats.format import Input
+from shardmill.report.findings import join_totals
+from shardmill.report.sample import Sample
+from shardmill.report.text import counted, percent, size, table
+from shardmill.spec.join import JoinSpec
+
+_TABLE_BYTES = 256 << 20  # How much of a large table is searched for the sample's keys.
+
+
+class SampleJoins:
+    """Joins a sample of the source, with those rows of each table that have one of its keys."""
+
+    def __init__(self, plan: Plan, sample: Sample) -> None:
+        self._plan, self._ours = plan, sample
+        self._reject = fail if plan.spec.on_error == "fail" else ignore
+        self._samples = {
+            join: Sample(join.table.source, self._inputs(join), _TABLE_BYTES) for join in plan.joins
+        }
+        self._tables = {join: self._load(join) for join in plan.joins}
+        self._rows, self._matched = 0, dict.fromkeys(plan.joins, 0)
+
+    def join(self, batches: Iterator[Rows]) -> Iterator[Rows]:
+        for join, theirs in self._tables.items():
+            batches = joiner.join_loaded(join, theirs, self._name_record, batches)
+        for rows in batches:
+            self._rows += len(rows)
+            for join in self._matched:
+                self._matched[join] += int(rows.columns[MATCHED + join.name].values.sum())
+            yield rows
+
+    def __str__(self) -> str:
+        """Each join's strategy, and its match rate among the rows that were joined."""
+        lines = []
+        for join, matched in self._matched.items():
+            strategy = "loaded by each worker" if join.table.is_loaded else "sorted with the source"
+            rate = percent(matched, self._rows)
+            rate = rate if self._samples[join].is_whole else f"at least {rate}"
+            lines.append((join.name, size(join.table.size), strategy, f"{rate} matched"))
+        return table(lines, "<><>")
+
+    def unmatched(self) -> list[str]:
+        return [join.name for join, matched in self._matched.items() if self._rows and not matched]
+
+    def _load(self, join: Join) -> Any:
+        ours = self._batches(self._ours, join.our_columns)
+        keys = np.concatenate(
+            [np.zeros(0, np.uint64), *(our_block([join], x)[0].keys for x in ours)]
+        )
+        with naming_rows(join.table.source, self._inputs(join)):
+            theirs = self._batches(self._samples[join], join.their_columns)
+            blocks = map(partial(their_block, join, 0), theirs)
+            return joiner.load(
+                join, [one.take(np.flatnonzero(np.isin(one.keys, keys))) for one in blocks]
+            )
+
+    def _batches(self, sample: Sample, names: list[str]) -> Iterator[Rows]:
+        def read(piece: Any) -> Iterator[Rows]:
+            return map(to_rows, read_chunks(sample.source, [piece], names, reject=self._reject))
+
+        return sample.batches(read)
+
+    def _inputs(self, join: Join) -> list[Input]:
+        return (
+            self._ours.inputs if join.table.is_source else self._plan.join_inputs[join.table.name]
+        )
+
+    def _name_record(self, join: Join, row_id: int) -> tuple[str, int]:
+        return record_of(join.table.source, self._inputs(join), row_id)
+
+
+def join_accounting(partitions: Iterable[Partition]) -> str:
+    """A titled table of the written rows that each join matched, or nothing if there is none."""
+    lines: list[tuple[object, ...]] = []
+    for name, rows in join_totals(partitions).items():
+        for split, matched in rows.matched.items():
+            unmatched = rows.unmatched[split]
+            lines.append((name, split, matched, unmatched, percent(matched, matched + unmatched)))
+        lines += [(name, f"rejected: {why}", "", n, "") for why, n in rows.rejected.items()]
+    header = ("join", "split", "matched", "unmatched", "")
+    return f"Joins\n{table([header, *lines], '<<>>>')}" if lines else ""
+
+
+def caller_duties(joins: Mapping[str, Any], served_inputs: Iterable[str]) -> str:
+    """A titled list of what a caller of the served transform must send for each join."""
+    lines, inputs = [], list(served_inputs)
+    for name, stored in joins.items():
+        if not (columns := [one for one in inputs if one.startswith(f"{name}.")]):
+            continue
+        spec = JoinSpec.model_validate(stored)
+        rules = [f"their {theirs} equals our {ours}" for ours, theirs in spec.keys.items()]
+        if spec.time:
+            when = {"as_of": "at or before", "before": "strictly before"}.get(spec.direction or "")
+            reach = "" if spec.within is None else f", by at most {spec.within}"
+            ties = " (or equal, and earlier in the input)" * bool(spec.ties)
+            rules.append(f"their {spec.time[1]} is {when} our {spec.time[0]}{ties}{reach}")
+        order = "oldest first" if spec.time else "in their order"
+        which = "the latest row" if spec.time else "the row"
+        which = which if spec.rows is None else f"lists, {order}, of the rows"
+        applied = (
+            [f"keeps the last {counted(spec.rows, 'item')}"] if isinstance(spec.rows, int) else []
+        )
+        applied += [f"fills {', '.join(spec.fill)}"] if spec.fill else []
+        lines += [
+            (", ".join(columns),),
+            (f"  send {which} where {' and '.join([*rules, *spec.filter])}",),
+            *([(f"  serving itself {' and '.join(applied)}",)] if applied else []),
+        ]
+    title = "Joined inputs, which a caller of the served transform must look up"
+    return f"{title}\n{table(lines, '<')}" if lines else ""

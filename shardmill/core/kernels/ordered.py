@@ -1,0 +1,78 @@
+"""Sorting and searching rows of int64s, which compare word by word."""
+
+import numpy as np
+
+from shardmill.core.kernels.compiler import IntRows, Ints, OutInts, Words, inline, kernel
+
+
+@inline
+def _compare(left: IntRows, at: int, right: IntRows, other: int) -> int:
+    for word in range(left.shape[1]):
+        if left[at, word] != right[other, word]:
+            return -1 if left[at, word] < right[other, word] else 1
+    return 0
+
+
+@inline
+def _is_after(keys: Words, ranks: IntRows, at: int, other: int) -> bool:
+    if keys[at] != keys[other]:
+        return keys[at] > keys[other]
+    return _compare(ranks, at, ranks, other) > 0
+
+
+@kernel
+def sort_runs(runs: Words, keys: Words, ranks: IntRows, order: OutInts, spare: OutInts) -> None:
+    """Finish an argsort by key and ranks, within each stretch of `order` whose `runs` are equal.
+
+    It is a merge sort, which is quick on what is already in order.
+    """
+    first = 0
+    while first < len(order):
+        end = first + 1
+        while end < len(order) and runs[end] == runs[first]:
+            end += 1
+        width = 1
+        while width < end - first:
+            for start in range(first, end - width, 2 * width):
+                right, stop = start + width, min(start + 2 * width, end)
+                if not _is_after(keys, ranks, order[right - 1], order[right]):
+                    continue
+                for left in range(width):
+                    spare[left] = order[start + left]
+                left, to = 0, start
+                while left < width:
+                    if right < stop and _is_after(keys, ranks, spare[left], order[right]):
+                        order[to], right = order[right], right + 1
+                    else:
+                        order[to], left = spare[left], left + 1
+                    to += 1
+            width *= 2
+        first = end
+
+
+@kernel
+def _search(
+    rows: IntRows, probes: IntRows, lows: Ints, highs: Ints, passes: int, found: OutInts
+) -> None:
+    for probe in range(len(probes)):
+        low, high, step = lows[probe], highs[probe], 1
+        if probe and _compare(probes, probe, probes, probe - 1) >= 0:
+            low = max(low, found[probe - 1])
+        # It gallops, since the answer is mostly near.
+        while low + step <= high and _compare(rows, low + step - 1, probes, probe) < passes:
+            low, step = low + step, 2 * step
+        high = min(high, low + step - 1)
+        while low < high:
+            middle = (low + high) >> 1
+            if _compare(rows, middle, probes, probe) < passes:
+                low = middle + 1
+            else:
+                high = middle
+        found[probe] = low
+
+
+def search(rows: IntRows, probes: IntRows, lows: Ints, highs: Ints, side: str) -> Ints:
+    """`searchsorted` for rows, where each answer is known to lie between a low and a high."""
+    found = np.empty(len(probes), np.int64)
+    _search(rows, np.ascontiguousarray(probes), lows, highs, int(side == "right"), found)
+    return found

@@ -1,0 +1,207 @@
+"""The join stage, which runs once, and how every later pass gets its columns.
+
+Small tables are read and saved for each worker to load. The rows of large ones meet ours in the
+exchange, and the columns that ours gain return to their tasks.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+from shardmill.core.errors import DataError
+from shardmill.core.rows import Rows
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.job import SOURCE, Job
+from shardmill.etl.joins import joiner
+from shardmill.etl.joins.join import Join
+from shardmill.etl.joins.sort_keys import our_block, their_block
+from shardmill.etl.progress import Advance
+from shardmill.etl.steps.cutting import read_tasks
+from shardmill.etl.steps.decoding import naming_rows, read_chunks, record_of, to_rows
+from shardmill.etl.steps.quarantine import Quarantine, check_share
+from shardmill.etl.steps.returning import task_ranges, with_findings
+from shardmill.etl.steps.sending import Sent, TaskIds, even_key_ranges
+from shardmill.etl.steps.writing import Totals
+from shardmill.etl.tasks import ReadTask
+from shardmill.io.dataset.manifest import JoinRows
+from shardmill.io.exchange.blocks import Block
+from shardmill.io.exchange.exchange import Delivery, KeyRange
+from shardmill.io.formats.bad_records import Reject, fail, ignore
+
+_TASKS_PER_TABLE = 10**7  # So that each table's quarantine files have numbers of their own.
+
+
+@dataclass(frozen=True)
+class JoinTask:
+    """All tasks of a table to load, or one of a table to sort."""
+
+    number: int
+    table: str
+    reads: list[ReadTask]
+    joins: list[str]  # Those that get their rows from it.
+    sends_ours: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(task.size for task in self.reads)
+
+
+@dataclass
+class _Facts:
+    table: str
+    counts: RowCounts = field(default_factory=RowCounts)
+    ours: TaskIds | None = None
+    lane_bytes: Counter[str] = field(default_factory=Counter)
+
+
+def join_tasks(job: Job) -> list[JoinTask]:
+    tables: dict[str, list[Join]] = {}
+    for join in job.plan.joins:
+        tables.setdefault(SOURCE if join.table.is_source else join.table.name, []).append(join)
+    work: list[tuple[str, list[ReadTask], list[str], bool]] = []
+    for table, joins in tables.items():
+        reads, names = read_tasks(job, table), [join.name for join in joins]
+        if joins[0].table.is_loaded:
+            work.append((table, reads, names, False))
+        elif table != SOURCE:
+            work += [(table, [task], names, False) for task in reads]
+    if job.plan.lanes:
+        own = [join.name for join in tables.get(SOURCE, ()) if not join.table.is_loaded]
+        work += [(SOURCE, [task], own, True) for task in read_tasks(job)]
+    return [JoinTask(number, *one) for number, one in enumerate(work)]
+
+
+def load_or_send(job: Job, task: JoinTask, advance: Advance) -> Iterator[tuple[int, Sent]]:
+    joins, facts = [join for join in job.plan.joins if join.name in task.joins], _Facts(task.table)
+    source = joins[0].table.source if joins else job.plan.source
+    pieces = [piece for read in task.reads for piece in read.work.load()]
+    with ExitStack() as stack:
+        stack.enter_context(naming_rows(source, (piece.input for piece in pieces)))
+        names = [name for join in joins for name in join.their_columns]
+        reject: Reject = fail
+        if job.plan.spec.on_error == "quarantine" and task.table == SOURCE:
+            names, reject = job.plan.source_columns(job.plan.columns), ignore
+        elif job.plan.spec.on_error == "quarantine":
+            number = (1 + job.plan.joins.index(joins[0])) * _TASKS_PER_TABLE + task.reads[0].number
+            quarantine = Quarantine(job.destination, number, facts.counts, task.table)
+            reject = stack.enter_context(quarantine).add
+        if task.sends_ours:
+            names += [name for join in job.plan.joins for name in join.our_columns]
+        groups = read_chunks(source, pieces, dict.fromkeys(names), reject=reject, advance=advance)
+        batches = _counting(map(to_rows, groups), facts.counts, advance)
+        if joins and joins[0].table.is_loaded:
+            for name, theirs in joiner.load_all(joins, batches).items():
+                job.scratch.save(f"loaded-{name}", theirs)
+            yield task.number, Sent([], [facts])
+            return
+        if task.sends_ours:
+            facts.ours = TaskIds(task.reads[0].number)
+            batches = facts.ours.noting(batches)
+        yield task.number, Sent(job.exchange.send(_blocks(job, task, batches, facts)), [facts])
+
+
+def finish_loading(job: Job, sent: Iterable[tuple[int, Sent]]) -> None:
+    """End a join stage that has only loaded tables."""
+    _settle(job, [facts for _, one in sent for facts in one.facts])
+
+
+def key_ranges(job: Job, facts: list[_Facts]) -> list[KeyRange[tuple[str, int]]]:
+    _settle(job, facts)
+    job.scratch.save("joined-tasks", [one.ours for one in facts if one.ours])
+    sizes = sum((one.lane_bytes for one in facts), Counter[str]())
+    return [
+        KeyRange(lane, one.first_key, one.last_key, (lane, one.purpose))
+        for lane in job.plan.lanes
+        for one in even_key_ranges(job.exchange, lane, sizes[lane])
+    ]
+
+
+def match_range(
+    job: Job, delivery: Delivery[tuple[str, int]], advance: Advance
+) -> Iterator[tuple[int, Sent]]:
+    (lane, number), blocks = delivery.open()
+    joins, schema = job.plan.lanes[lane], job.plan.source.schema
+
+    def results() -> Iterator[tuple[str, Block]]:
+        for block in joiner.join_sorted(joins, schema, partial(_name_record, job), blocks):
+            advance()
+            yield lane, block
+
+    yield number, Sent(job.exchange.send(results()), 0)
+
+
+def result_ranges(job: Job, _: int) -> list[KeyRange[str]]:
+    tasks = job.scratch.load("joined-tasks")
+    return [one for lane in job.plan.lanes for one in task_ranges(lane, tasks)]
+
+
+def with_joins(job: Job, task: ReadTask, batches: Iterator[Rows]) -> Iterator[Rows]:
+    """A task's rows with the columns of all joins."""
+    for join in job.plan.joins:
+        if join.table.is_loaded:
+            theirs = job.once(f"loaded-{join.name}")
+            batches = joiner.join_loaded(join, theirs, partial(_name_record, job), batches)
+    for lane, joins in job.plan.lanes.items():
+        batches = joiner.join_returned(joins, with_findings(job, lane, task.number, batches))
+    return batches
+
+
+def join_rows(job: Job, totals: Totals) -> dict[str, JoinRows]:
+    """The manifest's account of each join."""
+    tables, accounts = _table_counts(job), {}
+    for join in job.plan.joins:
+        matched = {name: totals.counts.matched[name, join.name] for name in totals.census.splits}
+        own = tables.get(join.name, RowCounts())
+        inputs = job.inputs(join.name) if join.name in tables else []
+        accounts[join.name] = JoinRows(
+            matched=matched,
+            unmatched={n: one.rows - matched[n] for n, one in totals.census.splits.items()},
+            inputs=[file for one in inputs for file in one.files],
+            rejected=dict(sorted(own.rejected.items())),
+            quarantine=sorted(own.quarantine),
+        )
+    return accounts
+
+
+def _table_counts(job: Job) -> dict[str, RowCounts]:
+    """What was read and rejected of each joined table but the source, by its first join."""
+    return job.scratch.load("table-counts") if job.plan.joins else {}
+
+
+def _counting(batches: Iterable[Rows], counts: RowCounts, advance: Advance) -> Iterator[Rows]:
+    for rows in batches:
+        counts.read += len(rows)
+        advance(rows=len(rows))
+        yield rows
+
+
+def _blocks(
+    job: Job, task: JoinTask, batches: Iterable[Rows], facts: _Facts
+) -> Iterator[tuple[str, Block]]:
+    for rows in batches:
+        for lane, joins in job.plan.lanes.items():
+            theirs = [pair for pair in enumerate(joins) if pair[1].name in task.joins]
+            blocks = [their_block(join, number, rows) for number, join in theirs]
+            for block in [*blocks, our_block(joins, rows)[0]] if task.sends_ours else blocks:
+                facts.lane_bytes[lane] += block.footprint
+                yield lane, block
+
+
+def _settle(job: Job, facts: list[_Facts]) -> None:
+    totals: dict[str, RowCounts] = {}
+    for one in facts:
+        if one.table != SOURCE:
+            totals.setdefault(one.table, RowCounts()).update(one.counts)
+    for table, counts in totals.items():
+        try:
+            check_share(counts, job.plan.spec.max_bad_share)
+        except DataError as error:
+            raise DataError(f"join.{table}: {error}") from None
+    job.scratch.save("table-counts", totals)
+
+
+def _name_record(job: Job, join: Join, row_id: int) -> tuple[str, int]:
+    inputs = job.inputs(SOURCE if join.table.is_source else join.table.name)
+    return record_of(join.table.source, inputs, row_id)

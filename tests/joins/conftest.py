@@ -1,0 +1,17 @@
+import pytest
+
+from shardmill.etl.joins import gathering, planning, spool
+from shardmill.io.exchange import local, shuffle, spills
+
+
+@pytest.fixture(params=["loaded", "sorted"])
+def strategy(request, monkeypatch):
+    """Sizes so small that a sorted join has many ranges, and a frequent key many blocks."""
+    monkeypatch.setattr(gathering, "PART_BYTES", 3000)
+    if request.param == "sorted":
+        monkeypatch.setattr(planning, "LOADED_BYTES", -1)
+        monkeypatch.setattr(spool, "MEMORY_BYTES", 500)
+        monkeypatch.setattr(spills, "READ_BYTES", 5000)
+        for module in (local, shuffle):
+            monkeypatch.setattr(module, "MIN_RANGE_BYTES", 15_000)
+    return request.param
