@@ -20,6 +20,14 @@ from tests.jobs import read_split
 
 SPLIT = {"by": "user", "fractions": {"train": 0.7, "val": 0.3}}
 FEATURES = {"row": "row", "z": "z_score(amount, per=town)", "id": "vocabulary(town)"}
+CHECKS = ["count(row) == 900", {"warn": "amount < 80"}]
+OWN = """
+import shardmill
+
+@shardmill.function(returns="int64")
+def last_digit(numbers):
+    return numbers.to_numpy() % 10
+"""
 
 
 def day(number, **keys):
@@ -41,6 +49,26 @@ JOBS = {
         )
     ],
     "append": [(day(n, features=FEATURES), {"append": f"day {n}"}) for n in (1, 2)],
+    "cols, target_encode and own functions": [
+        (
+            day(
+                1,
+                functions="raw/own.py",
+                filter="last_digit(row) != 3",
+                features={
+                    "*_z": 'z_score(last_digit(cols("row", "user")), over=[row, user])',
+                    "both": 'stack(cols("[ru]*"))',
+                    "by_user": "target_encode(town, amount > 10)",
+                    "by_place": "target_encode(user, amount > 10)",
+                },
+            ),
+            {},
+        )
+    ],
+    "refit and checks": [
+        (day(n, features=FEATURES, refit="new", checks=CHECKS), {"append": f"day {n}"})
+        for n in (1, 2)
+    ],
     "fitted, with no rows left": [
         (day(1, features=FEATURES, output={"path": "first"}), {"runner": "local", "beam_args": []}),
         (day(2, fitted="first", filter="user < 0"), {}),
@@ -63,6 +91,7 @@ def raw(tmp_path_factory):
         table.to_csv(folder / f"day-{number}-{part}.csv", index=False)
     with open(folder / "day-3-1.csv", "a") as stream:
         stream.write("1,2\n")
+    (folder / "own.py").write_text(OWN)
     return folder
 
 
@@ -87,6 +116,7 @@ def result(dataset):
     return manifest.features, {
         name: (
             part.rows,
+            (part.checks, part.refit),
             {split: one.model_dump(exclude={"shards"}) for split, one in part.splits.items()},
             [(dataset / path).read_bytes() for path in part.paths if path not in part.quarantine],
             sorted(
@@ -114,6 +144,16 @@ def test_the_bytes_are_the_same(kind, routes, raw, tmp_path, monkeypatch):
     )
     assert all(rows.read for rows, *_ in local[1].values())
     assert others == [local, local]
+
+
+def test_a_failed_check_says_the_same(routes, raw, tmp_path, monkeypatch):
+    amounts = pd.concat(map(pd.read_csv, sorted(raw.glob("day-1-*.csv"))), ignore_index=True).amount
+    high = amounts.index[amounts >= 80]
+    part, record = divmod(high[0], 300)
+    message = f"{len(high)} rows, the first at .*day-1-{part}.csv, record {record}: amount is "
+    for name, route in routes.items():
+        with pytest.raises(shardmill.CheckError, match=message + str(amounts[high[0]])):
+            run_all([(day(1, checks="amount < 80"), {})], route, raw, tmp_path / name, monkeypatch)
 
 
 FUNCTION = """
