@@ -8,6 +8,7 @@ from typing import Any
 from shardmill.cli.accounting import flaws, row_accounting
 from shardmill.cli.joins import join_accounting
 from shardmill.cli.progress import ProgressLines
+from shardmill.cli.verdicts import changes_table, checks_table
 from shardmill.core import locations
 from shardmill.etl.progress import ProgressTracker
 from shardmill.io.dataset.manifest import BASE_PARTITION, MANIFEST, Manifest
@@ -68,6 +69,11 @@ def _summarise(manifest: Manifest, path: str, unchanged: bool, seconds: float) -
         print(joined)
     if found := flaws(manifest.partitions.values()):
         print(found)
+    for partition in manifest.partitions.values():
+        if partition.refit:
+            print(f"Refit, in tokens or keys\n{changes_table(partition.refit)}")
+        if partition.checks:
+            print(f"Checks\n{checks_table(partition.checks)}")
     if manifest.rows.rejected:
         print(f"Rejected records are in {printable(locations.join(path, 'quarantine'))}")
     if unchanged:

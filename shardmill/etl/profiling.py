@@ -71,11 +71,11 @@ def _measure(column: Column, ids: Words) -> tuple[int, int, float, float]:
     """How many rows have no value; and the count, mean and m2 of the numbers in it."""
     values, valid = column.values, column.valid
     if column.offsets is not None:
-        missing, valid = np.count_nonzero(np.diff(column.offsets) == 0), None
+        missing, valid = int(np.count_nonzero(np.diff(column.offsets) == 0)), None
     else:
-        missing = 0 if valid is None else len(valid) - np.count_nonzero(valid)
+        missing = 0 if valid is None else len(valid) - int(np.count_nonzero(valid))
     if column.dtype == "timestamp":  # Every day's times are new.
-        return int(missing), 0, 0, 0
+        return missing, 0, 0, 0
     if column.item_shape and column.offsets is None:
         step = -(-column.type.width // _VALUES_A_ROW) or 1
         values, valid = values[(ids % step == 0) & (True if valid is None else valid)], None
@@ -85,7 +85,7 @@ def _measure(column: Column, ids: Words) -> tuple[int, int, float, float]:
         count, mean, m2 = _length_moments(offsets, values.codes.ravel(), flags)
     else:
         count, mean, m2 = _moments(values.astype(np.float64, copy=False).ravel(), flags)
-    return int(missing) if column.type.shape else len(column) - count, count, mean, m2
+    return missing if column.type.shape else len(column) - count, count, mean, m2
 
 
 @kernel
