@@ -62,7 +62,7 @@ def launch(
 ) -> Outcome:
     runner.check(spec)
     dataset = spec.output.path
-    with _naming_causes(dataset), _opening(dataset, append) as stored:
+    with _naming_causes(dataset), _opening(dataset, append, bool(spec.refit)) as stored:
         plan, inputs, intent = plan_run(spec, stored, append)
         identity = fingerprint(plan, inputs, intent)
         destination = Destination(dataset, new_run(), overwrite, intent)
@@ -81,15 +81,16 @@ def launch(
 
 
 @contextmanager
-def _opening(dataset: str, append: str | None) -> Iterator[Manifest | None]:
-    """The stored manifest. Of several appends that find none, one fits while the others wait."""
+def _opening(dataset: str, append: str | None, refits: bool) -> Iterator[Manifest | None]:
+    """The stored manifest. Appends that make or extend its fit take turns, to the block's end."""
     if append is not None:
         check_partition_name(append)
     stored = stored_manifest(dataset)
-    if append and not stored:
+    if append and (refits or not stored):
         with Staging(dataset).lease("first").held(f"another run to fit {dataset}"):
-            if not (stored := stored_manifest(dataset)):
-                yield None
+            stored = stored_manifest(dataset)
+            if refits or not stored:
+                yield stored
                 return
     yield stored
 

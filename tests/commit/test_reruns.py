@@ -158,7 +158,7 @@ def test_an_append_uses_the_first_fit_and_keeps_splits_and_ids(raw, out):
 @pytest.mark.parametrize(
     ("day", "changes", "name", "message"),
     [
-        (2, {"labels": "id"}, "tue", r"only the source files may differ, but:\n  labels was not"),
+        (2, {"labels": "id"}, "tue", r"made in the same way, but:\n  labels was not"),
         (2, {"features": {"z": "min_max(amount)"}}, "tue", "features.z was"),
         (1, {}, "tue", "day-1.csv is already in partition 'base'"),
         (2, {}, "", "cannot name a partition"),

@@ -108,7 +108,7 @@ class Manifest(BaseModel):
     labels: list[str] = []
     compression: Literal["gzip"] | None = None
     fitted: str | None = None  # The folder of fitted state, relative to the dataset.
-    fitted_files: list[str] = []  # What that folder holds, relative to the dataset.
+    fitted_files: list[str] = []  # The files of that fit, and of each partition's.
     columns: dict[str, str] = {}  # The types of the input columns in use, which an append keeps.
     program: str = ""  # A digest of what the spec computes from them.
     partitions: dict[str, Partition]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from shardmill.core import locations
 from shardmill.core.errors import ShardmillError
-from shardmill.io.dataset.commit.rules import Intent, admit, merge
+from shardmill.io.dataset.commit.rules import Intent, admit, merge, with_partitions
 from shardmill.io.dataset.commit.staging import STAGING, Staging, clearing_up
 from shardmill.io.dataset.commit.store import store_of, stored_manifest
 from shardmill.io.dataset.manifest import BASE_PARTITION, MANIFEST, Accounting, Manifest, Partition
@@ -21,7 +21,10 @@ def new_run() -> str:
 
 @dataclass(frozen=True)
 class Destination:
-    """Workers get a copy. One of them commits, perhaps twice, perhaps after the launcher left."""
+    """One run's way into a dataset.
+
+    Workers get a copy. One of them commits, perhaps twice, perhaps after the launcher left.
+    """
 
     dataset: str
     run: str
@@ -69,7 +72,7 @@ class Destination:
         return stored is not None and self.run in stored.runs
 
     def commit(self, manifest: Manifest) -> None:
-        """`manifest` describes the staged files as one partition."""
+        """Make the staged files part of the dataset. `manifest` describes them as one partition."""
 
         def change(stored: Manifest | None) -> Manifest | None:
             if stored and self.run in stored.runs:
@@ -127,7 +130,7 @@ class Destination:
                 staging.sweep(lock, ended=self.run)
 
     def _fitted_files(self, fitted: str) -> list[str]:
-        """An earlier try may have moved some."""
+        """The files of this run's fit, of which an earlier try may have moved some."""
         paths = {
             file.path[len(locations.join(home, "")) :]
             for home in (self.staging, self.dataset)
@@ -155,7 +158,7 @@ def drop_partitions(dataset: str | os.PathLike[str], names: str | Iterable[str])
         stored = stored or Manifest.read(path)
         stored.check_partitions(dropped)
         kept = {name: one for name, one in stored.partitions.items() if name not in dropped}
-        return stored.model_copy(update={"partitions": kept})
+        return with_partitions(stored, kept)
 
     Destination(path, new_run())._update(change)
     return Manifest.read(path)

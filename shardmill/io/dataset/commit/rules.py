@@ -1,13 +1,13 @@
 """Whether a run may change a stored dataset, and what the dataset then is."""
 
-import json
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError, ShardmillError, SpecError
+from shardmill.io.dataset.commit.recipe import binding_part, differences, recipe_of
 from shardmill.io.dataset.manifest import BASE_PARTITION, Manifest, Partition
 from shardmill.io.storage import files
 from shardmill.io.storage.files import File
@@ -29,20 +29,10 @@ class Intent:
     def partition(self) -> str:
         return self.append or BASE_PARTITION
 
-
-def recipe_of(spec: dict[str, Any]) -> dict[str, Any]:
-    """A spec without the places where its inputs and its output lie."""
-    places = {"source": ("files", "arrays"), "output": ("path",)}
-    if "join" in spec:  # That a join has files of its own still counts.
-        joins = spec["join"].items()
-        hidden = {
-            name: dict.fromkeys(join.keys() & places["source"], "...") for name, join in joins
-        }
-        spec = spec | {"join": {name: join | hidden[name] for name, join in joins}}
-    return spec | {
-        section: {key: value for key, value in spec.get(section, {}).items() if key not in keys}
-        for section, keys in places.items()
-    }
+    @property
+    def extends_fit(self) -> bool:
+        """Whether it is an append whose fit, if it lands, becomes the dataset's."""
+        return bool(self.append and self.spec and self.spec.get("refit"))
 
 
 def admit(
@@ -70,7 +60,7 @@ def admit(
         )
     if not new.fingerprint:
         raise SpecError(f"{dataset} holds a dataset; pass overwrite=True to replace it")
-    changes = _recipe_changes(stored, intent)
+    changes = _changes(stored, intent, recipe_of)
     changes += _input_changes(old.inputs, new.inputs) if old else ["it was written with --append"]
     cause = _list(
         changes
@@ -83,16 +73,20 @@ def admit(
 
 
 def check_recipe(dataset: str, stored: Manifest, intent: Intent) -> None:
-    if changes := _recipe_changes(stored, intent):
+    if changes := _changes(stored, intent, binding_part):
         raise SpecError(
-            f"to append to {dataset}, only the source files may differ, but:{_list(changes)}\n"
+            f"to append to {dataset}, its rows must be made in the same way, but:{_list(changes)}\n"
             "Undo that, or write a new dataset"
         )
 
 
 def merge(stored: Manifest | None, intent: Intent, written: Manifest) -> Manifest:
     """The dataset once it holds `written`, which is what one run wrote."""
-    partitions = {intent.partition: written.partitions[BASE_PARTITION]}
+    fit = written.fitted
+    if stored and intent.append and not intent.extends_fit:
+        fit = intent.reused_fit
+    new_partition = written.partitions[BASE_PARTITION].model_copy(update={"fit": fit})
+    partitions = {intent.partition: new_partition}
     if not (stored and intent.append):
         known = {"spec": intent.spec or written.spec, "program": intent.program}
         return written.model_copy(
@@ -102,12 +96,34 @@ def merge(stored: Manifest | None, intent: Intent, written: Manifest) -> Manifes
         if (old := stored.features.get(name)) != (new := written.features.get(name)):
             before, now = (one.type if one else "absent" for one in (old, new))
             raise DataError(f"feature {name!r} is {before} in the dataset, but {now} in this batch")
-    partitions = dict(sorted((stored.partitions | partitions).items()))
-    return stored.model_copy(update={"partitions": partitions})
+    # An earlier release had one fit for all partitions, and did not name it in each.
+    earlier = {
+        name: one.model_copy(update={"fit": one.fit or stored.fitted})
+        for name, one in stored.partitions.items()
+    }
+    if intent.extends_fit:
+        fitted_files = [*stored.fitted_files, *written.fitted_files]
+        stored = stored.model_copy(update={"fitted": fit, "fitted_files": fitted_files})
+    return with_partitions(stored, dict(sorted((earlier | partitions).items())))
+
+
+def with_partitions(stored: Manifest, partitions: dict[str, Partition]) -> Manifest:
+    """The dataset with these partitions. It keeps its fit, and those they were written with."""
+    fits = {stored.fitted, *(partition.fit for partition in partitions.values())}
+    fitted_files = [path for path in stored.fitted_files if _fit_holding(path) in fits]
+    return stored.model_copy(update={"partitions": partitions, "fitted_files": fitted_files})
+
+
+def _fit_holding(path: str) -> str:
+    return "/".join(path.split("/")[:2])
 
 
 def _check_fit(dataset: str, stored: Manifest | None, intent: Intent) -> None:
-    if intent.append and intent.reused_fit != (stored.fitted if stored else None):
+    """An append must extend the latest fit, but may have merely used one that has since grown."""
+    usable = {stored.fitted if stored else None}
+    if stored and not intent.extends_fit:
+        usable.update(map(_fit_holding, stored.fitted_files))
+    if intent.append and intent.reused_fit not in usable:
         raise ShardmillError(
             f"the fit in {dataset} changed while {intent.append!r} was being written; run it again"
         )
@@ -125,9 +141,10 @@ def _check_inputs_are_new(stored: Manifest, name: str, inputs: Sequence[File]) -
 
 
 def _lost_files(dataset: str, stored: Manifest, partition: Partition) -> list[str]:
-    """One listing a folder, so that it is quick on GCS too."""
+    """Those that are gone or of another size. One listing a folder keeps it quick on GCS."""
     sizes = {shard.path: shard.bytes for one in partition.splits.values() for shard in one.shards}
-    paths = [*partition.paths, *stored.fitted_files]
+    fitted_files = [path for path in stored.fitted_files if _fit_holding(path) == stored.fitted]
+    paths = [*partition.paths, *fitted_files]
     found = {
         file.path: file.size
         for folder in set(map(posixpath.dirname, paths))
@@ -141,26 +158,20 @@ def _lost_files(dataset: str, stored: Manifest, partition: Partition) -> list[st
     ]
 
 
-def _recipe_changes(stored: Manifest, intent: Intent) -> list[str]:
-    if changes := [*_differences(recipe_of(stored.spec), recipe_of(intent.spec or {}))]:
+def _changes(
+    stored: Manifest, intent: Intent, part_of: Callable[[dict[str, Any]], dict[str, Any]]
+) -> list[str]:
+    """How the run differs from the dataset's first: in a part of its spec, or in what that does."""
+    if changes := [*differences(part_of(stored.spec), part_of(intent.spec or {}))]:
         return changes
     if not intent.program:  # It is not planned yet.
         return []
-    changes = [*_differences(stored.columns, intent.columns, "input column ")]
+    changes = [*differences(stored.columns, intent.columns, "input column ")]
     if not changes and stored.program != intent.program:
         return [
             "a `lookup` file or an own function changed, or an order that matters under `split`"
         ]
     return changes
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any], place: str = "") -> Iterator[str]:
-    for key in old | new:
-        before, now = old.get(key), new.get(key)
-        if isinstance(before, dict) and isinstance(now, dict):
-            yield from _differences(before, now, f"{place}{key}.")
-        elif before != now:
-            yield f"{place}{key} was {_show(before)}, and is now {_show(now)}"
 
 
 def _input_changes(old: Sequence[File], new: Sequence[File]) -> list[str]:
@@ -171,11 +182,6 @@ def _input_changes(old: Sequence[File], new: Sequence[File]) -> list[str]:
         if before.get(path) != now.get(path)
     ]
     return changes or ["the inputs have other splits or columns"] * (list(old) != list(new))
-
-
-def _show(value: Any) -> str:
-    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else f"{text[:117]}..."
 
 
 def _list(changes: list[str]) -> str:

@@ -1,7 +1,7 @@
 """The staging folder: which runs are under way, and how to clear up after one.
 
     _staging/commit.lease     held for every change outside a run's own folder
-    _staging/first.lease      held by the append that makes the dataset's fit
+    _staging/first.lease      held by an append that makes or extends the dataset's fit
     _staging/RUN.lease        held by the run's launcher
     _staging/RUN/_job         there if the job can go on without its launcher
     _staging/RUN/_journal     the files that its commit adds to the dataset, or takes from it
@@ -49,7 +49,7 @@ class _Journal(BaseModel):
 
 
 class Staging:
-    """The methods that change anything are for the holder of `lock()`."""
+    """A dataset's staging folder. Only the holder of `lock()` may call what changes it."""
 
     def __init__(self, dataset: str) -> None:
         self._dataset, self._folder = dataset, locations.join(dataset, STAGING)
@@ -62,7 +62,7 @@ class Staging:
         return self.lease("commit").held(f"another run to commit to {self._dataset}")
 
     def is_empty(self) -> bool:
-        """If so, the folder itself is removed."""
+        """Whether it holds nothing, in which case the folder itself is removed."""
         self._store.prune(self._folder)
         return not self._store.names(self._folder)
 
@@ -131,7 +131,7 @@ class Staging:
             self._store.prune(locations.join(self._dataset, folder))
 
     def _is_ours(self, relative: str) -> bool:
-        """A manifest is only a file: what it names may be anything, or lie behind a link."""
+        """Whether a run wrote it. A manifest may name anything, even what lies behind a link."""
         if not _WRITTEN_BY_A_RUN.fullmatch(relative):
             return False
         return not any(
