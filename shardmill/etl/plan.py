@@ -59,7 +59,10 @@ class Preprocessor(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Workers get a copy, so it holds neither the list of inputs nor any statistic."""
+    """A spec, its source and its program.
+
+    Workers get a copy, so it holds neither the list of inputs nor any statistic.
+    """
 
     spec: Spec
     source: Source
@@ -116,7 +119,7 @@ class Plan:
 
 
 def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
-    """`spec` has absolute paths."""
+    """Check a spec, which has absolute paths, against its inputs."""
     folder = earlier = None
     if spec.fitted:
         try:
@@ -206,7 +209,7 @@ def _given_splits(spec: Spec, inputs: list[Input]) -> tuple[str, ...]:
 
 
 def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
-    """New data is read in the types that were fitted, whatever a sample of it suggests."""
+    """The spec, reading new data in the types that were fitted, whatever a sample suggests."""
     program = earlier.program
     fitted_on = program.graph.reach(
         [*earlier.tables, *program.features.values()], through_analyzers=True

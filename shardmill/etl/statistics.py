@@ -28,7 +28,7 @@ class Statistics:
 
     @cached_property
     def refit(self) -> Refit | None:
-        return self.earlier and self._plan.refit(self.earlier)
+        return self._plan.refit(self.earlier) if self.earlier else None
 
     def save(self, phase: int, tables: Mapping[int, Table]) -> None:
         self._scratch.save(f"phase-{phase}", self.refit.merge(tables) if self.refit else tables)

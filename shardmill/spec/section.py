@@ -34,7 +34,7 @@ class UnknownKeyError(ValueError):
 
 
 class Section(BaseModel):
-    """Immutable, and strict about unknown keys. A key with no value counts as left out."""
+    """An immutable group of keys. An unknown one is refused, and one with no value left out."""
 
     model_config = ConfigDict(
         frozen=True,

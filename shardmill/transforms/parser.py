@@ -94,8 +94,8 @@ class Parser:
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return binary(build, visit(left), visit(right), _ARITHMETIC[type(op)])
             case ast.BoolOp(op, operands):
-                name = "and" if isinstance(op, ast.And) else "or"
-                return reduce(lambda a, b: build.op(name, a, b), map(visit, operands))
+                word = "and" if isinstance(op, ast.And) else "or"
+                return reduce(lambda a, b: build.op(word, a, b), map(visit, operands))
             case ast.Compare(left, [ast.In() | ast.NotIn() as op], [members]):
                 found = is_in(build, visit(left), literal(members))
                 return found if isinstance(op, ast.In) else build.op("not", found)
@@ -205,7 +205,7 @@ def _bind(
 
 
 def _as_name(key: ast.expr) -> ast.expr:
-    """A constant is never a useful key, so per="carrier" can only mean the column."""
+    """A key, with text read as a name: per="carrier" can only mean the column."""
     is_text = isinstance(key, ast.Constant) and isinstance(key.value, str)
     return ast.Name(literal(key)) if is_text else key
 

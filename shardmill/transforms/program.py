@@ -51,6 +51,8 @@ class Check:
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A graph, and what each of its nodes is for. Nodes are named by their positions."""
+
     graph: Graph
     inputs: Schema
     features: dict[str, int]
@@ -228,7 +230,7 @@ class Program:
     def evaluate(
         self, rows: Rows, targets: list[int], tables: Tables
     ) -> tuple[NumpyBackend, list[Column]]:
-        """A `RowError` from here on carries row ids, which outlive filtering."""
+        """The columns of some nodes. A `RowError` from here on carries ids, not positions."""
         own = {ROW_ID: Column("uint64", rows.ids), IS_TRAIN: Column("bool", rows.in_split(TRAIN))}
         xp = NumpyBackend(len(rows))
         try:

@@ -28,7 +28,9 @@ class Refit:
         graph = self._program.graph
         self._stored = [at for at in self._program.analyzers if graph[at].analyzer.is_stored]
         found = {position: earlier.find(graph.digests[position]) for position in self._stored}
-        self.known = {at: tables[own] for at, own in found.items() if own in tables}
+        self.known = {
+            at: tables[own] for at, own in found.items() if own is not None and own in tables
+        }
         for position in self._stored:
             if position not in self.known and not mode:
                 raise SpecError(

@@ -91,6 +91,7 @@ def test_a_feature_cannot_use_itself_or_a_later_one():
 def calls(parts):
     registry.load()
     options = ["", "per=k", "per=ks", "per=[]", "per=t", "axis=0", "elementwise=True", "unseen=1"]
+    options += ["over=t", "over=[l, t]", "over=[k, ks]", "over=[at, i], per=k", "over=l, axis=-1"]
     return st.builds(
         lambda name, arguments, option: f"{name}({', '.join([*arguments, option])})",
         st.sampled_from(sorted(registry.FUNCTIONS)),

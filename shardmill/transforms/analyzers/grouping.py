@@ -115,7 +115,7 @@ class Samples:
 
 
 def without_pooled_axes(statistics: Table, axes: list[int]) -> dict[str, NDArray[Any]]:
-    """With `axis=`, the other axes are stored with size 1."""
+    """A table's values without the axes that `axis=` pools, which are stored with size 1."""
     pooled = tuple(at for at in range(1, statistics.values["count"].ndim) if at - 1 not in axes)
     return {name: array.squeeze(pooled) for name, array in statistics.values.items()}
 

@@ -110,7 +110,10 @@ def _flat(state: Any) -> Any:
 @analyzer
 @dataclass(frozen=True)
 class Moments(Analyzer):
-    """Inputs: the values, then the keys. NaN, infinities and missing rows count as skipped."""
+    """The count, sum, range, mean and variance of each key and position.
+
+    Inputs: the values, then the keys. NaN, infinities and missing rows count as skipped.
+    """
 
     axes: list[int]
 

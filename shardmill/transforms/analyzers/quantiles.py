@@ -41,7 +41,7 @@ Parts = Annotated[int, Field(ge=2, le=100_000)]
 @analyzer
 @dataclass(frozen=True)
 class Quantiles(Analyzer):
-    """Inputs: the values, the row ids, then the keys."""
+    """Quantiles of each key and position. Inputs: the values, the row ids, then the keys."""
 
     axes: list[int]
     probabilities: list[float]

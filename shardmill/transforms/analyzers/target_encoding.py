@@ -89,7 +89,7 @@ def target_encode(
 
 
 def _folds(build: Builder, key: Expression, folds: int) -> Expression:
-    """Rows that the split keeps together share a fold. Content is never hashed: it holds `y`."""
+    """Each row's fold, by the split's keys or its place. Never by content, which holds `y`."""
     hashed = build.split_keys
     if {one.position for one in hashed} <= {key.position}:
         hashed = [build.input(ROW_ID)]

@@ -28,7 +28,10 @@ ADDED = "added"
 @analyzer
 @dataclass(frozen=True)
 class Vocabulary(Analyzer):
-    """Inputs: the tokens, then the keys. In the table, the token is the last key."""
+    """Counts tokens, and numbers them.
+
+    Inputs: the tokens, then the keys. In the table, the token is the last key.
+    """
 
     top_k: int | None
     min_count: int

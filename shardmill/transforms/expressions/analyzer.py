@@ -12,8 +12,11 @@ _SMALL = 1 << 12  # Rows that are not worth merging yet.
 
 
 class Analyzer(ABC):
-    """However the rows are cut into batches, and in whatever order the summaries are merged, the
-    result is the same up to rounding."""
+    """Reduces rows to a table of statistics: summarise each batch, merge, conclude, arrange.
+
+    However the rows are cut into batches, and in whatever order the summaries are merged, the
+    result is the same up to rounding.
+    """
 
     is_stored = True  # False if the result describes the run's own rows, and cannot be reused.
     can_change = True  # False if even `refit` must leave a stored result as it is.
@@ -59,7 +62,10 @@ class Analyzer(ABC):
 
 @dataclass
 class Accumulator:
-    """Merges only when the backlog has outgrown the merged part, so rows are merged few times."""
+    """A running total of an analyzer's summaries.
+
+    It merges only when the backlog has outgrown the merged part, so rows are merged few times.
+    """
 
     analyzer: Analyzer
     summaries: list[Table] = field(default_factory=list)

@@ -19,7 +19,7 @@ _Derived = TypeVar("_Derived")
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Without keys, a finished table has one row."""
+    """Arrays with a row for each key. Without keys, a finished table has one row."""
 
     keys: list[Column]  # Scalars, none missing.
     values: dict[str, NDArray[Any]]
@@ -90,5 +90,8 @@ def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[C
 
 
 def take_keys(keys: list[Column], rows: NDArray[np.int64]) -> list[Column]:
-    """Without the strings of the whole batch, which they would otherwise point into."""
+    """Some rows of the keys.
+
+    Their strings are copied, or they would keep the whole batch's alive.
+    """
     return [compact(key.take(rows)) for key in keys]
