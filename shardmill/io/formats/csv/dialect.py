@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from shardmill.core.schema import MAX_COLUMNS
 from shardmill.io.formats.bad_records import ignore
 from shardmill.io.formats.csv.header import Header
 from shardmill.io.formats.csv.rows import Syntax, read_rows
@@ -32,9 +31,7 @@ def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
         window.extend(_SAMPLE_BYTES)
         sample = window.data[:_SAMPLE_BYTES].tobytes()
         syntax = find_syntax(sample, len(sample) < _SAMPLE_BYTES, spec.csv)
-        blocks = read_rows(
-            window, file.path, syntax, ignore, width=MAX_COLUMNS + 1, block_bytes=_SAMPLE_BYTES
-        )
+        blocks = read_rows(window, file.path, syntax, ignore, block_bytes=_SAMPLE_BYTES)
         if (rows := next(blocks, None)) is None:
             return None
     top, names = Header(rows, syntax, file.path, spec).find()

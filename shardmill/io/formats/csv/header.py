@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.core.errors import DataError
+from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import MAX_COLUMNS
-from shardmill.io.formats.csv.rows import Rows, Syntax, split_fields
+from shardmill.io.formats.csv.rows import Rows, Syntax
 from shardmill.io.formats.csv.syntax import table_width
 from shardmill.io.formats.text.values import MARKER, NUMBER
 from shardmill.spec.csv import MISSING
@@ -30,7 +31,7 @@ class Header:
 
     def __init__(self, rows: Rows, syntax: Syntax, path: str, spec: SourceSpec) -> None:
         self._rows, self._syntax, self._path, self._spec = rows, syntax, path, spec
-        self._texts, self._faults = rows.texts(None)
+        self._texts, self._faults = rows.texts()
         self._usual, self._width = table_width(rows.fields, rows.filled)
 
     def find(self) -> tuple[int | None, list[str]]:
@@ -114,19 +115,19 @@ class Header:
     def _columns_below(self, top: int) -> list[pa.Array]:
         """The sampled values, without the repeated headers of files that were joined end to end."""
         below = (self._rows.fields == self._usual) & (np.arange(len(self._rows)) > top)
-        below &= np.asarray(pc.not_equal(self._texts, self._texts[top]))
+        texts = pc.ascii_trim_whitespace(self._texts)
+        below &= np.asarray(pc.not_equal(texts, texts[top]))
         below[list(self._faults)] = False
-        return self._split(self._texts.filter(below), self._usual)
+        return self._split(np.flatnonzero(below), self._usual)
 
     def _fields(self, row: int) -> list[str]:
         if row in self._faults:
             raise DataError(str(self._rows.bad(self._path, row, *self._faults[row])))
-        columns = self._split(self._texts[row : row + 1], self._rows.fields[row])
-        return [(column[0].as_py() or "").strip() for column in columns[: self._rows.filled[row]]]
+        columns = self._split(np.array([row]), self._rows.filled[row])
+        return [(column[0].as_py() or "").strip() for column in columns]
 
-    def _split(self, texts: pa.Array, width: int) -> list[pa.Array]:
-        names = [str(index) for index in range(min(width, MAX_COLUMNS + 1))]
-        return list(split_fields(texts, self._syntax, names, names, missing=[]).values())
+    def _split(self, rows: Ints, width: int) -> list[pa.Array]:
+        return list(self._rows.columns(rows, range(min(width, MAX_COLUMNS + 1)), missing=[]))
 
 
 def _look(text: str) -> str:

@@ -1,5 +1,6 @@
 """CSV and TSV files. A record is a row of data that is not blank, numbered from 0."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -14,11 +15,13 @@ from shardmill.core.errors import SpecError
 from shardmill.core.schema import Schema
 from shardmill.io.formats.bad_records import Faults, Reject, ignore
 from shardmill.io.formats.csv.dialect import Dialect, read_dialect
-from shardmill.io.formats.csv.rows import Rows, read_rows, split_fields
+from shardmill.io.formats.csv.rows import Rows, read_rows
 from shardmill.io.formats.format import Chunk, Format, Input, Piece, Request, sound_rows
 from shardmill.io.formats.text.looks import count_looks, infer_type, settle_times
 from shardmill.io.formats.text.text_files import open_text, reject_damage
-from shardmill.io.formats.text.values import parse_column
+from shardmill.io.formats.text.values import NUMERALS, parse_column
+
+_SAMPLE_STEP = 4 << 20  # A sample is a multiple of this.
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,22 @@ class CsvFormat(Format):
                 raise SpecError(message, ("source", "schema", name))
         if (piece := self._whole(source)) is None:
             return {}
-        looks = {name: Counter[str]() for name in piece.dialect.names}
-        for rows in self._rows(piece, ignore, min(sample_bytes, 4 << 20)):
+        step = min(sample_bytes, _SAMPLE_STEP)
+        stop, names = math.ceil(sample_bytes / step) * step, piece.dialect.names
+        most_strays = (stop + step) // len(names) // 100 + 1  # Since a field takes a byte at least.
+        looks = {name: Counter[str]() for name in names}
+        for rows in self._rows(piece, ignore, min(step, max(len(names) << 10, 1 << 20))):
+            looks = {name: seen for name, seen in looks.items() if seen["text"] <= most_strays}
+            if not looks:
+                break
             fields, _ = self._fields(rows, piece.dialect, list(looks))
             counted = count_looks(list(fields.values()), piece.dialect.notation.day_first)
             for name, more in zip(fields, counted, strict=True):
                 looks[name] += more
-            if rows.stops[-1] >= sample_bytes:
+            if rows.stops[-1] >= stop:
                 break
-        return {name: infer_type(counted) for name, counted in looks.items()}
+        # The rest of a column that is surely text was not looked at, and may hold numbers.
+        return {name: infer_type(looks[name]) if name in looks else NUMERALS for name in names}
 
     def settle(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
         schemas, self.spelled_times = settle_times(schemas, self.spec)
@@ -105,7 +115,6 @@ class CsvFormat(Format):
                 path,
                 dialect.syntax,
                 reject,
-                width=len(dialect.names),
                 first_line=piece.first_line,
                 first_record=piece.first_record,
                 block_bytes=block_bytes,
@@ -115,7 +124,8 @@ class CsvFormat(Format):
         self, rows: Rows, dialect: Dialect, wanted: list[str]
     ) -> tuple[dict[str, pa.Array], Faults]:
         """The fields of the rows that have the header's shape, and the faults of the others."""
-        texts, faults = rows.texts(len(dialect.names))
-        texts = texts.take(sound_rows(len(rows), faults)) if faults else texts
-        missing = self.spec.csv.missing
-        return split_fields(texts, dialect.syntax, dialect.names, wanted, missing), faults
+        faults = rows.faults(len(dialect.names))
+        places = {name: place for place, name in enumerate(dialect.names)}
+        sound, missing = sound_rows(len(rows), faults), self.spec.csv.missing
+        columns = rows.columns(sound, (places[name] for name in wanted), missing)
+        return dict(zip(wanted, columns, strict=True)), faults

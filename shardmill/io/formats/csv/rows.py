@@ -1,18 +1,26 @@
-"""Find the rows of a CSV, so that each has a place and Arrow's parser gets only sound ones."""
+"""The rows of a CSV, each with its place in the file, and their fields."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
+from shardmill.core.columns import Texts
 from shardmill.core.kernels.compiler import Bytes, Ints
-from shardmill.core.schema import MAX_COLUMNS
 from shardmill.io.formats.bad_records import BadRecord, Faults, Reject
 from shardmill.io.formats.byte_window import ByteWindow
-from shardmill.io.formats.csv.scan import FIELDS, FILLED, LINE, START, STOP, TIDY_STOP, scan
-from shardmill.io.formats.text.text_files import as_strings, blocks_of, joined, reject_damage
+from shardmill.io.formats.csv.scan import (
+    FIELDS,
+    FILLED,
+    FIRST_SPAN,
+    LINE,
+    START,
+    STOP,
+    gather,
+    scan,
+)
+from shardmill.io.formats.text.text_files import as_strings, blocks_of, reject_damage
 
 _MAX_ROWS = 1 << 16
 
@@ -23,6 +31,12 @@ class Syntax:
     quote: str  # Empty where quotes are ordinary text.
     backslash_escapes: bool
 
+    @property
+    def marks(self) -> Ints:
+        """As the kernels take it."""
+        quote = ord(self.quote) if self.quote else -1
+        return np.array([ord(self.delimiter), quote, self.backslash_escapes])
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -32,7 +46,8 @@ class Rows:
     data_offset: int
     first_record: int
     progress: int  # As `Chunk.progress`.
-    _tidy: Bytes
+    _marks: Ints
+    _spans: Ints
     _table: np.ndarray
 
     def __len__(self) -> int:
@@ -67,32 +82,43 @@ class Rows:
         detail = f"on line {self.lines[row]}, {detail}"
         return BadRecord(*place, cause, detail, self.data[start:stop].tobytes())
 
-    def texts(self, width: int | None) -> tuple[pa.Array, Faults]:
-        """Each row in standard syntax, and the faults of those that are not `width` fields."""
-        texts, faults = as_strings(self._tidy, np.r_[0, self._table[TIDY_STOP]])
-        fields = self.fields
-        wrong = fields < 0 if width is None else (fields < width) | (self.filled > width)
-        for row in np.flatnonzero(wrong).tolist():
-            if fields[row] < 0:
-                detail = "a quote does not close at a field's end; if quotes are plain text here, "
-                faults[row] = "malformed record", f'{detail}set source.csv.quote to ""'
-            else:
-                detail = f"there are {fields[row]} fields, but the header has {width}"
-                faults[row] = "wrong length", detail
+    def texts(self) -> tuple[pa.Array, Faults]:
+        """Each row as it is written, and the faults of those that cannot be cut into fields."""
+        texts, faults = as_strings(self.data, np.r_[self._table[START], self._table[STOP, -1]])
+        detail = "a quote does not close at a field's end; if quotes are plain text here, set "
+        for row in np.flatnonzero(self.fields < 0).tolist():
+            faults[row] = "malformed record", f'{detail}source.csv.quote to ""'
         return texts, faults
+
+    def faults(self, width: int) -> Faults:
+        """Of the rows that are not `width` fields."""
+        _, faults = self.texts()
+        wrong = (self.fields >= 0) & ((self.fields < width) | (self.filled > width))
+        for row in np.flatnonzero(wrong).tolist():
+            detail = f"there are {self.fields[row]} fields, but the header has {width}"
+            faults[row] = "wrong length", detail
+        return faults
+
+    def columns(self, rows: Ints, places: Iterable[int], missing: list[str]) -> Iterator[pa.Array]:
+        """The fields at each place, of rows without faults. Empty and `missing` ones are null."""
+        firsts = self._table[FIRST_SPAN, rows]
+        words = Texts.from_list([word.encode() for word in missing if word]).buffers()
+        spare = np.empty(len(self.data), np.uint8)  # The columns share it.
+        for place in places:
+            offsets = np.empty(len(rows) + 1, np.int64)
+            gather(self.data, self._spans, firsts + place, self._marks, *words, offsets, spare)
+            text, spare = spare[: offsets[-1]], spare[offsets[-1] :]
+            valid = np.packbits(offsets[1:] > offsets[:-1], bitorder="little")
+            buffers = [pa.py_buffer(one) for one in (valid, offsets, text)]
+            yield pa.Array.from_buffers(pa.large_string(), len(rows), buffers)
 
 
 def first_rows(sample: bytes, is_whole: bool, syntax: Syntax, most: int) -> Rows:
     """The whole rows at the start of a file."""
     data, table = np.frombuffer(sample, np.uint8), np.empty((6, most), np.int64)
-    tidy = np.empty(len(data) + 1, np.uint8)
-    count, _, _ = scan(data, 0, 0, is_whole, _marks(syntax, MAX_COLUMNS + 1), tidy, table)
-    return Rows(data, 0, 0, 0, tidy, table[:, :count])
-
-
-def _marks(syntax: Syntax, width: int) -> Ints:
-    quote = ord(syntax.quote) if syntax.quote else -1
-    return np.array([ord(syntax.delimiter), quote, syntax.backslash_escapes, width])
+    spans = np.empty(len(data) + 1, np.int64)
+    count, _, _ = scan(data, 0, 0, is_whole, syntax.marks, spans, table)
+    return Rows(data, 0, 0, 0, syntax.marks, spans, table[:, :count])
 
 
 def read_rows(
@@ -101,45 +127,19 @@ def read_rows(
     syntax: Syntax,
     reject: Reject,
     *,
-    width: int,
     first_line: int = 1,
     first_record: int = 0,
     block_bytes: int = 4 << 20,
 ) -> Iterator[Rows]:
-    marks, line = _marks(syntax, width), first_line - 1
+    marks, line = syntax.marks, first_line - 1
     for is_last in blocks_of(window, path, block_bytes):
         count = _MAX_ROWS
         while count == _MAX_ROWS:
             data, table = window.data, np.empty((6, _MAX_ROWS), np.int64)
-            tidy = np.empty(len(data) - window.at + 1, np.uint8)
-            count, window.at, line = scan(data, window.at, line, is_last, marks, tidy, table)
+            spans = np.empty(np.count_nonzero(data == marks[0]) + _MAX_ROWS + 1, np.int64)
+            count, window.at, line = scan(data, window.at, line, is_last, marks, spans, table)
             if count:
-                yield Rows(
-                    data, window.offset, first_record, window.progress, tidy, table[:, :count]
-                )
+                place = window.offset, first_record, window.progress
+                yield Rows(data, *place, marks, spans, table[:, :count])
                 first_record += count
     reject_damage(window, path, first_record, reject)
-
-
-def split_fields(
-    texts: pa.Array, syntax: Syntax, names: list[str], wanted: list[str], missing: list[str]
-) -> dict[str, pa.Array]:
-    """The `wanted` fields, as strings, of rows that all have a field for each name."""
-    if not wanted or not len(texts):
-        return dict.fromkeys(wanted, pa.nulls(0, pa.large_string()))
-    content = joined(texts)
-    table = pa.csv.read_csv(
-        content,
-        pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=content.size() + 1),
-        pa.csv.ParseOptions(
-            delimiter=syntax.delimiter, quote_char=syntax.quote or False, newlines_in_values=True
-        ),
-        pa.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(wanted, pa.large_string()),
-            include_columns=wanted,
-            null_values=["", *missing],
-            strings_can_be_null=True,
-        ),
-    )
-    return {name: table[name].combine_chunks() for name in wanted}

@@ -1,5 +1,6 @@
 """Numbers, booleans and timestamps that were saved as text."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core.columns import Column
+from shardmill.core.columns import Column, string_buffers
+from shardmill.core.kernels.compiler import Bytes, Ints, OutBytes, kernel
 from shardmill.core.schema import FLOATS, ColumnType
 from shardmill.core.times import read_formatted, read_times
 from shardmill.io.formats.bad_records import Faults, misfit
@@ -23,6 +25,8 @@ TEXT, TIMESTAMP = ColumnType("bytes"), ColumnType("timestamp")
 SIGN = "[-+\N{MINUS SIGN}]?"
 NUMBER = rf"{SIGN}((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 MARKER = r"[?.-]+|#[A-Z/0]+[!?]"  # Stands for a missing value in a column of any type.
+
+_SPACE, _COMMA, _MINUS, _ZERO, _NINE, _X = b" ,-09x"
 
 # The option of a CSV that would read a field, by the field's pattern.
 _MISSING_HINT = {rf"^(\pL+|{MARKER})$": "; if it means no value, list it under source.csv.missing"}
@@ -57,8 +61,7 @@ def parse_column(
         return parse_times(name, strings, spec, notation.day_first, _TIME_HINTS)
     values = _numbers(strings, kind, notation)
     if not spec.declares(name):  # 007 and 7 may be two ids, and so may long ones that round alike.
-        too_long = r"|\d{16,}\s*$" if kind.dtype in FLOATS else ""
-        is_id = matches(strings, rf"^\s*[-+]?(0[0-9xX]{too_long})")
+        is_id = _ids(strings, kind)
         values = pc.if_else(is_id, None, values) if is_id.any() else values
     return Column.from_arrow(values), _faults(strings, values, _misfit(name, kind), _NUMBER_HINTS)
 
@@ -80,6 +83,31 @@ def parse_times(
         hints = {r"\d": "; or give its format under source.time_format"} | (hints or {})
         faults = _faults(strings, values, _misfit(name, TIMESTAMP), hints)
     return Column.from_arrow(values), faults
+
+
+def _ids(strings: pa.Array, kind: ColumnType) -> np.ndarray:
+    """Which strings have a leading zero, or more digits than a float of this kind holds."""
+    found = np.empty(len(strings), bool)
+    longest = 15 if kind.dtype in FLOATS else sys.maxsize
+    _find_ids(*string_buffers(strings), longest, found.view(np.uint8))
+    return found
+
+
+@kernel
+def _find_ids(offsets: Ints, text: Bytes, longest: int, found: OutBytes) -> None:
+    for row in range(len(found)):
+        at, stop = offsets[row], offsets[row + 1]
+        while at < stop and text[at] <= _MINUS and text[at] != _COMMA:  # Spaces and signs.
+            at += 1
+        while at < stop and text[stop - 1] <= _SPACE:
+            stop -= 1
+        is_id = stop - at > 1 and text[at] == _ZERO
+        is_id = is_id and (_ZERO <= text[at + 1] <= _NINE or text[at + 1] | 0x20 == _X)
+        if not is_id and stop - at > longest:
+            while at < stop and _ZERO <= text[at] <= _NINE:
+                at += 1
+            is_id = at == stop
+        found[row] = is_id
 
 
 def _misfit(name: str, kind: ColumnType) -> Callable[[str], str]:
