@@ -12,9 +12,9 @@ from shardmill.core.errors import SpecError
 from shardmill.io.storage import files as file_access
 from shardmill.serving import Transform, load_transform
 from shardmill.training.elements import Columns, require_columns
+from shardmill.training.epochs.roles import Names, Roles
 from shardmill.training.readers.array_reader import ArrayColumn, ArrayFile, ArrayReader
 from shardmill.training.readers.feed import Feed, FeedOptions
-from shardmill.training.readers.roles import Names, Roles
 from shardmill.training.readers.scalers import Scaler, is_scaler, scale
 
 Globs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from shardmill.core.errors import SpecError
 from shardmill.training.elements import Columns, fresh_seeds, require_count, without_autograph
+from shardmill.training.epochs.roles import Roles
 from shardmill.training.readers.reader import Reader
-from shardmill.training.readers.roles import Roles
 from shardmill.training.readers.slabs import Slabs
 
 AUTOTUNE = tf.data.AUTOTUNE

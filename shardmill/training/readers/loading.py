@@ -13,11 +13,11 @@ from shardmill.core.errors import DataError
 from shardmill.io.dataset.manifest import Manifest, Shard, SplitFiles
 from shardmill.io.storage import files
 from shardmill.training.elements import Columns, require_columns
+from shardmill.training.epochs.roles import Names, Roles
 from shardmill.training.readers.example_reader import ExampleReader
 from shardmill.training.readers.feed import Feed, Worker
 from shardmill.training.readers.layout_reader import LayoutReader, SingleLayoutReader
 from shardmill.training.readers.reachable import check_reachable
-from shardmill.training.readers.roles import Names, Roles
 
 
 def load(

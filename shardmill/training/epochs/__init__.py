@@ -1,0 +1,1 @@
+"""What an epoch reads, whichever reader reads it. Nothing here needs a framework."""
