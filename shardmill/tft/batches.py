@@ -52,7 +52,7 @@ def take(rows: Rows, start: int, stop: int) -> Rows:
 
 
 def list_batch(rows: Rows, inputs: Inputs) -> pa.RecordBatch:
-    arrays = {}
+    arrays: dict[str, pa.Array] = {}
     for name, one in inputs.items():
         lists = {column: _flat(rows.columns[column], kind) for column, kind in one.columns.items()}
         if one.form == "dense":
@@ -87,6 +87,7 @@ def _flat(column: Column, wanted: ColumnType) -> Column:
 def _dense(one: Input, flat: Column, rows: Rows) -> Column:
     kind, counts = one.columns[one.column], np.diff(flat.offsets)
     if one.default is not None and (is_missing := counts == 0).any():
+        values: Texts | np.ndarray
         if one.dtype == "bytes":
             values = Texts.from_list([text.encode("latin-1") for text in one.default])
         else:

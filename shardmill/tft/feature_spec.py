@@ -80,7 +80,9 @@ def _with_default(dense: Input, values: list[Any]) -> Input:
 
 
 def _from_schema(schema: schema_pb2.Schema) -> Inputs:
-    types = {(feature.name,): feature.type for feature in schema.feature}
+    types: dict[tuple[str, ...], int] = {
+        (feature.name,): feature.type for feature in schema.feature
+    }
     for outer in schema.feature:
         types |= {(outer.name, one.name): one.type for one in outer.struct_domain.feature}
 

@@ -1,12 +1,12 @@
 """The elements of a tf.data.Dataset: their type names, columns and rows."""
 
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from shardmill.core.errors import SpecError, did_you_mean
+from shardmill.core.errors import SpecError
+from shardmill.training.arguments import require_columns
 
 Columns = dict[str, Any]  # Tensors, or ragged tensors, by name.
 Step = Callable[[tf.data.Dataset], tf.data.Dataset]  # What `Dataset.apply` takes.
@@ -28,18 +28,6 @@ def column(element: Any, name: str) -> Any:
         raise SpecError(f"no column {name!r}: the dataset's features are not a dict")
     require_columns([name], columns)
     return columns[name]
-
-
-def require_columns(names: Iterable[str], known: Iterable[str]) -> None:
-    known = list(known)
-    for name in names:
-        if name not in known:
-            raise SpecError(f"no column {name!r}; {did_you_mean(str(name), known)}")
-
-
-def require_count(name: str, value: Any, *, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise SpecError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def require_verdict(verdict: tf.Tensor | tf.TensorSpec, ranks: list[int]) -> None:

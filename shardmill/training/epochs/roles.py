@@ -1,11 +1,12 @@
 """Which columns are features, label and weight."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from shardmill.core.errors import SpecError
-from shardmill.training.elements import Columns, require_columns
+from shardmill.training.arguments import require_columns
 
 Names = str | Sequence[str]  # One name stands for a bare tensor, and a list for a dict.
 
@@ -31,17 +32,16 @@ class Roles:
         require_columns(names, known)
         return list(dict.fromkeys(names))
 
-    def assign(self, batch: Columns) -> Any:
+    def assign(self, batch: dict[str, Any]) -> Any:
         """The batch as `features`, `(features, label)` or `(features, label, weight)`."""
-        self.used(batch)
-        features = self._features(batch)
+        return self.assigner(batch)(batch)
+
+    def assigner(self, known: Iterable[str]) -> Callable[[dict[str, Any]], Any]:
+        """`assign`, for many batches of the `known` columns."""
+        self.used(known := list(known))
+        features = self._features(known)
         roles = [features, features if self.autoencode else self.label, self.weight]
-        parts = tuple(
-            batch[names] if isinstance(names, str) else {name: batch[name] for name in names}
-            for names in roles
-            if names is not None
-        )
-        return parts if len(parts) > 1 else parts[0]
+        return partial(_pick, [names for names in roles if names is not None])
 
     def _features(self, known: Iterable[str]) -> Names:
         taken = [*_listed(self.label), *_listed(self.weight)]
@@ -50,6 +50,14 @@ class Roles:
         if not len(features):
             raise SpecError("no column is left to be a feature")
         return features
+
+
+def _pick(roles: list[Names], batch: dict[str, Any]) -> Any:
+    parts = tuple(
+        batch[names] if isinstance(names, str) else {name: batch[name] for name in names}
+        for names in roles
+    )
+    return parts if len(parts) > 1 else parts[0]
 
 
 def _listed(names: Names | None) -> list[str]:

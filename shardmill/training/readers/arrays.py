@@ -11,7 +11,8 @@ from shardmill.core import locations
 from shardmill.core.errors import SpecError
 from shardmill.io.storage import files as file_access
 from shardmill.serving import Transform, load_transform
-from shardmill.training.elements import Columns, require_columns
+from shardmill.training.arguments import require_columns
+from shardmill.training.elements import Columns
 from shardmill.training.epochs.roles import Names, Roles
 from shardmill.training.readers.array_reader import ArrayColumn, ArrayFile, ArrayReader
 from shardmill.training.readers.feed import Feed, FeedOptions

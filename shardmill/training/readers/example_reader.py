@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill.core.errors import SpecError
 from shardmill.io.dataset.manifest import Shard
 from shardmill.io.formats.tfrecord.features import Feature
 from shardmill.serving.raw_tensors import decode_numbers
@@ -30,7 +29,7 @@ class ExampleReader(Reader):
         self,
         shards: list[Shard],
         features: dict[str, Feature],
-        fill: Mapping[str, Any],
+        fill_rows: Mapping[str, np.ndarray],
         compression: str | None,
     ) -> None:
         self.file_rows = [shard.records for shard in shards]
@@ -38,10 +37,7 @@ class ExampleReader(Reader):
         self._paths = [shard.path for shard in shards]
         self._compression = (compression or "").upper()
         self._features = features
-        self._specs = {
-            name: _spec(feature, _filler(name, feature, fill[name]) if name in fill else None)
-            for name, feature in features.items()
-        }
+        self._specs = {name: _spec(one, fill_rows.get(name)) for name, one in features.items()}
 
     def locators(self, spans: Spans) -> Locator:
         return {"path": spans.paths(self._paths), "start": spans.starts, "rows": spans.rows}
@@ -57,25 +53,6 @@ class ExampleReader(Reader):
     def parse(self, rows: tf.Tensor) -> Columns:
         stored = tf.io.parse_example(rows, self._specs)
         return {name: _restore(stored[name], feature) for name, feature in self._features.items()}
-
-
-def _filler(name: str, feature: Feature, fill: Any) -> np.ndarray:
-    """One row of a column, holding the user's fill."""
-    refusal = SpecError(f"the fill {fill!r} does not fit column {name!r}, which is {feature.type}")
-    if feature.type.is_list:
-        raise SpecError(f"column {name!r} takes no fill: a missing list is an empty list")
-    try:
-        given = np.broadcast_to(fill, feature.type.item_shape)
-        with np.errstate(invalid="ignore"):
-            row = given.astype(feature.type.numpy)
-    except (ValueError, TypeError):
-        raise refusal from None
-    is_text = given.dtype.kind in "SU"
-    if fill is None or is_text != (feature.dtype == "bytes"):
-        raise refusal
-    if row.dtype.kind in "biu" and not np.array_equal(row, given):
-        raise refusal
-    return row
 
 
 def _spec(feature: Feature, filler: np.ndarray | None) -> Any:

@@ -1,21 +1,17 @@
 """load(): one call from a finished dataset to tf.data."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from shardmill.core import locations
-from shardmill.core.errors import DataError
-from shardmill.io.dataset.manifest import Manifest, Shard, SplitFiles
-from shardmill.io.storage import files
-from shardmill.training.elements import Columns, require_columns
+from shardmill.training.elements import Columns
+from shardmill.training.epochs.options import Worker
 from shardmill.training.epochs.roles import Names, Roles
+from shardmill.training.epochs.selection import Partitions, Selection, fill_rows
 from shardmill.training.readers.example_reader import ExampleReader
-from shardmill.training.readers.feed import Feed, Worker
+from shardmill.training.readers.feed import Feed
 from shardmill.training.readers.layout_reader import LayoutReader, SingleLayoutReader
 from shardmill.training.readers.reachable import check_reachable
 
@@ -30,7 +26,7 @@ def load(
     weight: str | None = None,
     autoencode: bool = False,
     fill: Mapping[str, Any] | None = None,
-    partitions: str | Iterable[str] | None = None,
+    partitions: Partitions = None,
     where: Callable[[Columns], tf.Tensor] | None = None,
     shuffle: bool | None = None,
     seed: int = 0,
@@ -75,55 +71,14 @@ def load(
         prefetch=prefetch,
         worker=worker,
     )
-    folder = locations.resolve(os.fspath(path), ".")
-    manifest = Manifest.read(folder)
-    parts = manifest.select(split, [partitions] if isinstance(partitions, str) else partitions)
-    fill = fill or {}
-    require_columns(fill, manifest.features)
-    names = roles.used(manifest.features)
-    unreadable = _unfilled(manifest, parts, fill)
-    if refused := [name for name in names if name in unreadable]:
-        counts = ", ".join(f"{name!r} in {unreadable[name]:,} rows" for name in refused)
-        raise DataError(
-            f"split {split!r} of {folder} has missing values: {counts}; "
-            f"pass fill={{{refused[0]!r}: ...}}, or choose other columns"
-        )
-    if where:
-        names = [name for name in manifest.features if name not in unreadable]
-    features = {name: manifest.features[name] for name in names}
-    shards = [
-        shard.model_copy(update={"path": locations.join(folder, shard.path)})
-        for part in parts
-        for shard in part.shards
-    ]
-    with ThreadPoolExecutor(1 if locations.is_local(folder) else 32) as pool:
-        list(pool.map(_check_size, shards))
-    layouts = [part.layout for part in parts for _ in part.shards if part.layout]
-    if verify_checksums or manifest.compression or not shards or len(layouts) < len(shards):
-        return feed.dataset(ExampleReader(shards, features, fill, manifest.compression), roles)
-    fast = SingleLayoutReader if all(each == layouts[0] for each in layouts) else LayoutReader
+    selection, fill = Selection.open(path, split, partitions), fill or {}
+    features = selection.features(roles, fill, has_condition=bool(where))
+    for file in selection.check_files():
+        check_reachable(file)
+    shards, compression = selection.shards, selection.manifest.compression
+    layouts = [layout for layout in selection.layouts if layout]
+    if verify_checksums or compression or not shards or len(layouts) < len(shards):
+        general = ExampleReader(shards, features, fill_rows(features, fill), compression)
+        return feed.dataset(general, roles)
+    fast = SingleLayoutReader if selection.layout else LayoutReader
     return feed.dataset(fast(shards, layouts, features), roles)
-
-
-def _unfilled(
-    manifest: Manifest, parts: list[SplitFiles], fill: Mapping[str, Any]
-) -> dict[str, int]:
-    """Counts of the missing values that nothing stands in for, by column."""
-    missing = sum((Counter(part.missing) for part in parts), Counter[str]())
-    return {
-        name: count
-        for name, count in missing.items()
-        if name not in fill and not manifest.features[name].type.is_list
-    }
-
-
-def _check_size(shard: Shard) -> None:
-    try:
-        file = files.system(shard.path).stat(shard.path)
-    except FileNotFoundError:
-        raise DataError(f"{shard.path} is in the manifest, but the file is gone") from None
-    check_reachable(file)
-    if (size := file.size) != shard.bytes:
-        raise DataError(
-            f"{shard.path} is damaged: it has {size:,} bytes, and the manifest says {shard.bytes:,}"
-        )

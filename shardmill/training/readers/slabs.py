@@ -13,14 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.training.elements import Columns, mask_rows, require_verdict, take_rows
+from shardmill.training.epochs.spans import MIXED_BYTES, OPEN_FILES, Span
 from shardmill.training.readers.reader import Reader, Spans
 
-_OPEN_FILES = 16
 _BLOCK_BYTES = 128 << 10
 _BLOCK_ROWS = 512
 _SLAB_BYTES = 1 << 20  # Small enough to be decoded and permuted inside the CPU's cache.
 _SLAB_BLOCKS = 16  # At least.
-_BUFFER_BYTES = 16 << 20
 
 
 class Slabs:
@@ -29,7 +28,7 @@ class Slabs:
     def __init__(
         self,
         reader: Reader,
-        share: np.ndarray,  # Rows of (file, start, rows).
+        share: list[Span],
         *,
         batch_size: int,
         cache: bool,
@@ -40,10 +39,11 @@ class Slabs:
         room = max(_BLOCK_BYTES // reader.row_bytes, 1)
         block_rows = min(2 ** int(math.log2(room)), _BLOCK_ROWS)
         slab_rows = max(
-            _SLAB_BYTES // reader.row_bytes, min(4 * batch_size, int(share[:, 2].sum()))
+            _SLAB_BYTES // reader.row_bytes, min(4 * batch_size, sum(span.rows for span in share))
         )
         self._slab_blocks = max(math.ceil(slab_rows / block_rows), _SLAB_BLOCKS)
-        self._spans = Spans(share[:, 0], share[:, 1], share[:, 2], block_rows)
+        files, starts, rows = np.array(share, np.int64).reshape(-1, 3).T
+        self._spans = Spans(files, starts, rows, block_rows)
         self._locators = tf.data.Dataset.from_tensor_slices(reader.locators(self._spans))
         self._cached = self._read(self._locators, 1).cache() if cache else None
 
@@ -55,8 +55,8 @@ class Slabs:
         block_rows = self._spans.block_rows
         if self._cached is None:
             locators = _shuffle(self._locators, len(self._spans.files) + 1, (seed, 1))
-            buffer = _BUFFER_BYTES // (block_rows * self._reader.row_bytes)
-            blocks, buffer = self._read(locators, _OPEN_FILES), max(buffer, 2 * self._slab_blocks)
+            buffer = MIXED_BYTES // (block_rows * self._reader.row_bytes)
+            blocks, buffer = self._read(locators, OPEN_FILES), max(buffer, 2 * self._slab_blocks)
         else:
             blocks, buffer = self._cached, int(np.ceil(self._spans.rows / block_rows).sum()) + 1
         # Drawing a permutation costs as much as applying it. So there is one, frozen like all of

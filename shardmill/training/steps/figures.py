@@ -12,7 +12,8 @@ import tensorflow as tf
 from shardmill.core.errors import DataError, SpecError
 from shardmill.core.extras import from_extra
 from shardmill.io.storage import files
-from shardmill.training.elements import column, require_count
+from shardmill.training.arguments import require_count
+from shardmill.training.elements import column
 from shardmill.training.steps.images import to_unit_range
 
 Path = str | os.PathLike[str]

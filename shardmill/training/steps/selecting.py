@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardmill.training.arguments import require_count
 from shardmill.training.elements import (
     Step,
     column,
     length,
     mask_rows,
-    require_count,
     require_verdict,
     whole,
     without_autograph,

@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from shardmill.core.errors import SpecError
-from shardmill.training.elements import Step, length, require_count, whole, without_autograph
+from shardmill.training.arguments import require_count
+from shardmill.training.elements import Step, length, whole, without_autograph
 
 _LOOKAHEAD = 1024  # Records that batch_by_budget takes in at once. Batches may be larger.
 

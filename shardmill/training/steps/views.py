@@ -7,14 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from shardmill.core.errors import SpecError
-from shardmill.training.elements import (
-    Columns,
-    Step,
-    column,
-    fresh_seeds,
-    require_count,
-    without_autograph,
-)
+from shardmill.training.arguments import require_count
+from shardmill.training.elements import Columns, Step, column, fresh_seeds, without_autograph
 from shardmill.training.steps.images import to_unit_range
 
 Draw = Callable[[float, float], tf.Tensor]  # A new uniform number for each image.

@@ -1,0 +1,107 @@
+"""A shard's records, read in order with their checksums verified."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from shardmill.core.columns import offsets_of
+from shardmill.core.errors import DataError
+from shardmill.core.kernels.compiler import Bytes, Ints, OutBytes, kernel
+from shardmill.core.kernels.memory import copy_bytes, prefetch
+from shardmill.io.dataset.manifest import Shard
+from shardmill.io.formats.bad_records import BadRecord
+from shardmill.io.formats.tfrecord.framing import FOOTER, read_frames
+from shardmill.io.storage import files
+
+_AHEAD = 8  # Records. Shuffled places lie far apart, and are fetched before they are written.
+_READ_BYTES = 1 << 20
+
+
+@kernel
+def _scatter(data: Bytes, starts: Ints, stops: Ints, places: Ints, out: OutBytes) -> None:
+    for row in range(len(starts)):
+        size, later = stops[row] - starts[row], places[min(row + _AHEAD, len(starts) - 1)]
+        for line in range(later, later + min(size, 512) + 64, 64):
+            prefetch(out, line)
+        copy_bytes(out, places[row], data, starts[row], size)
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Serialized Examples: record `i` is `data[starts[i]:stops[i]]`."""
+
+    data: Bytes
+    starts: Ints
+    stops: Ints
+
+    @classmethod
+    def join(cls, parts: Sequence["Records"], order: Ints | None = None) -> "Records":
+        """One copy of the records, end to end in `order`, so that decoding reads straight on."""
+        sizes = np.concatenate([part.stops - part.starts for part in parts])
+        offsets = offsets_of(sizes if order is None else sizes[order])
+        places = offsets[:-1].copy()
+        if order is not None:
+            places[order] = offsets[:-1]
+        data, first = np.empty(offsets[-1], np.uint8), 0
+        for part in parts:
+            _scatter(part.data, part.starts, part.stops, places[first : first + len(part)], data)
+            first += len(part)
+        return cls(data, offsets[:-1], offsets[1:])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice) -> "Records":
+        return Records(self.data, self.starts[rows], self.stops[rows])
+
+
+class Cursor:
+    """Reads one shard from a row onwards.
+
+    `offset` is where that row lies in the file. Without one, the rows before it are read past.
+    """
+
+    def __init__(self, shard: Shard, row: int, offset: int = 0) -> None:
+        self.offset = offset  # Of the next row. In a compressed file, it counts decompressed bytes.
+        self._path, self._frames = shard.path, _frames(shard, row, offset)
+        self._unread = Records(np.zeros(0, np.uint8), *np.zeros((2, 0), np.int64))
+        self._data_offset = 0
+
+    def take(self, count: int) -> list[Records]:
+        parts = []
+        while count:
+            if not len(self._unread):
+                if (read := next(self._frames, None)) is None:
+                    raise DataError(f"{self._path} holds fewer records than the manifest says")
+                self._unread, self._data_offset = read
+            part, self._unread = self._unread[:count], self._unread[count:]
+            self.offset = self._data_offset + int(part.stops[-1]) + FOOTER
+            parts.append(part)
+            count -= len(part)
+        return parts
+
+    def close(self) -> None:
+        self._frames.close()
+
+
+def _frames(shard: Shard, row: int, offset: int) -> Generator[tuple[Records, int], None, None]:
+    """The records from `row` on, each lot with the place of its data in the file."""
+    with files.open_file(shard.path) as stream:
+        for frames in read_frames(
+            stream,
+            shard.path,
+            _refuse,
+            start=offset,
+            stop=shard.bytes,
+            first_record=row if offset else 0,
+            block_bytes=_READ_BYTES,
+        ):
+            records = Records(frames.data, frames.starts, frames.stops)
+            if len(wanted := records[max(row - frames.first_record, 0) :]):
+                yield wanted, frames.data_offset
+
+
+def _refuse(record: BadRecord) -> NoReturn:
+    raise DataError(f"{record.path} is damaged at record {record.record}: {record.cause}")

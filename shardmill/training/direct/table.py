@@ -1,0 +1,51 @@
+"""read(): a whole split as an Arrow table."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pyarrow as pa
+
+from shardmill.core import locations
+from shardmill.core.columns import to_batch
+from shardmill.io.dataset.manifest import Shard
+from shardmill.training.direct.decoder import Decoder
+from shardmill.training.direct.records import Cursor, Records
+from shardmill.training.direct.slabs import row_bytes
+from shardmill.training.epochs.roles import Names, Roles
+from shardmill.training.epochs.selection import Partitions, Selection
+from shardmill.training.epochs.spans import OPEN_FILES
+
+_CHUNK_BYTES = 4 << 20
+
+
+def read(
+    path: str | os.PathLike[str],
+    split: str,
+    *,
+    columns: Names | None = None,
+    partitions: Partitions = None,
+) -> pa.Table:
+    """Read one split of a dataset into memory, in stored order. A missing value is null.
+
+    Args:
+        columns: The features and labels to read, by default all.
+        partitions: The partitions to read, by default all.
+    """
+    selection = Selection.open(path, split, partitions)
+    known = selection.manifest.features
+    features = {name: known[name] for name in Roles(columns, None, None, False).used(known)}
+    selection.check_files()
+    step = max(_CHUNK_BYTES // row_bytes(selection), 1)
+
+    def read_shard(shard: Shard) -> list[pa.RecordBatch]:
+        cursor, decoder = Cursor(shard, 0), Decoder(selection, features)
+        counts = (min(step, shard.records - start) for start in range(0, shard.records, step))
+        with closing(cursor):
+            return [to_batch(decoder.decode(Records.join(cursor.take(rows)))) for rows in counts]
+
+    threads = pa.cpu_count() if locations.is_local(selection.folder) else OPEN_FILES
+    with ThreadPoolExecutor(threads) as pool:
+        chunks = [chunk for part in pool.map(read_shard, selection.shards) for chunk in part]
+    schema = pa.schema({name: feature.type.arrow for name, feature in features.items()})
+    return pa.Table.from_batches(chunks, schema)
