@@ -9,7 +9,8 @@ from typing import Any
 from shardmill.core import locations
 from shardmill.core.errors import SpecError
 from shardmill.etl.plan import Plan, make_plan
-from shardmill.io.dataset.commit.rules import Intent, check_recipe, recipe_of
+from shardmill.io.dataset.commit.recipe import recipe_of
+from shardmill.io.dataset.commit.rules import Intent, check_recipe
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.io.formats.format import Input
 from shardmill.spec.whole import Spec
@@ -46,7 +47,8 @@ def plan_run(
             name,
         )
     plan, inputs = make_plan(spec)
-    return plan, inputs, replace(intent, columns=_columns(plan), program=_program(plan))
+    compared = _with_first_conditions(plan, spec, stored) if append and stored else plan
+    return plan, inputs, replace(intent, columns=_columns(plan), program=_program(compared))
 
 
 def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
@@ -60,6 +62,17 @@ def fingerprint(plan: Plan, inputs: list[Input], intent: Intent) -> str:
     for table in plan.join_inputs.values():
         listed.append(("join", [vars(file) for one in table for file in one.files]))
     return _digest([intent.partition, recipe, intent.program, intent.columns, fit, arrays, listed])
+
+
+def _with_first_conditions(plan: Plan, spec: Spec, stored: Manifest) -> Plan:
+    """The plan with `split.where` as the dataset's first run had it, since constants may move."""
+    first = stored.spec.get("split", {}).get("where", {})
+    if not spec.split or spec.split.where == first:
+        return plan
+    split = spec.split.model_copy(
+        update={"where": {name: first[name] for name in spec.split.where}}
+    )
+    return make_plan(spec.model_copy(update={"split": split}))[0]
 
 
 def _columns(plan: Plan) -> dict[str, str]:

@@ -6,6 +6,7 @@ import pytest
 from shardmill.core.errors import SpecError
 from shardmill.spec.rows import RowsSpec
 from shardmill.transforms.compiler import compile_program
+from shardmill.transforms.joined import JoinedColumn
 from tests.transforms.fitting import compiled, compute, rows_of
 
 DATA = {
@@ -91,13 +92,17 @@ def test_the_conditions_of_one_filter_are_fitted_in_one_phase():
     assert program.fitted_filters[0].name == "abs(z_score(i2)) < 3"
 
 
+def joined(*names):
+    return dict.fromkeys(names, JoinedColumn(False, None, False, None))
+
+
 def test_cols_sees_only_the_sources_own_columns_or_what_a_fit_froze():
     spec = {"features": {"*": 'cols("i*")'}}
-    assert compile_spec(spec, source_columns=["i1", "y"]).patterns == {"i*": ["i1"]}
-    earlier = compile_spec(spec, source_columns=["i1", "i2"])
-    assert list(compile_spec(spec, earlier=earlier).features) == ["i1", "i2"]
+    assert compile_spec(spec, joined=joined("i2", "i 3")).patterns == {"i*": ["i1"]}
+    earlier = compile_spec(spec, joined=joined("i 3"))
+    assert list(compile_spec(spec, earlier=earlier).features) == ["i2", "i1"]
     with pytest.raises(SpecError, match="matched 'i2' when it was fitted"):
-        compile_spec(spec, earlier=earlier, source_columns=["i1"])
+        compile_spec(spec, earlier=earlier, joined=joined("i2"))
 
 
 def test_what_columns_share_is_built_once():
