@@ -18,8 +18,9 @@ from shardmill.io.formats.tfrecord.wire import (
     INT64_LIST,
     NO_LIST,
     VARINT,
+    copy_varints,
+    count_varints,
     read_field,
-    read_varint,
 )
 
 _ONE_FLOAT, _ONE_INT = 1 << 3 | FIXED32, 1 << 3 | VARINT
@@ -47,11 +48,10 @@ def _count_values(data: Bytes, at: int, stop: int, kind: int) -> int:
                 return -1
             count += (at - start) >> 2
         else:
-            while start < at:
-                _, start = read_varint(data, start, at)
-                if start < 0:
-                    return -1
-                count += 1
+            more = count_varints(data, start, at)
+            if more < 0:
+                return -1
+            count += more
     return count
 
 
@@ -104,10 +104,8 @@ def _copy_values(
             while list_tag == kind << 3 | DELIMITED and fields < at:
                 tag, start, fields = read_field(data, fields, at)
                 if kind == INT64_LIST:
-                    while (tag == FIRST or tag == _ONE_INT) and start < fields:  # noqa: SIM109
-                        number, start = read_varint(data, start, fields)
-                        store64(values, size, number)
-                        size += 8
+                    if tag == FIRST or tag == _ONE_INT:  # noqa: SIM109
+                        size = copy_varints(values, size, data, start, fields)
                 elif tag == FIRST or (tag == _ONE_FLOAT and kind == FLOAT_LIST):
                     copy_bytes(values, size, data, start, fields - start)
                     size += fields - start

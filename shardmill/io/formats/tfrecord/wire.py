@@ -3,6 +3,7 @@
 import numpy as np
 
 from shardmill.core.kernels.compiler import Bytes, OutBytes, inline
+from shardmill.core.kernels.memory import store64
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 FIRST, SECOND = 1 << 3 | DELIMITED, 2 << 3 | DELIMITED  # The tags of fields 1 and 2.
@@ -23,6 +24,35 @@ def read_varint(data: Bytes, at: int, stop: int) -> tuple[int, int]:
             return value, at
         shift += 7
     return 0, -1
+
+
+# These two do not branch on a varint's length, which the CPU cannot guess in a list of token ids.
+
+
+@inline
+def count_varints(data: Bytes, start: int, stop: int) -> int:
+    """How many varints fill the span: -1 if one runs past `stop` or ten bytes."""
+    count = unfinished = most = 0
+    for at in range(start, stop):
+        goes_on = int(data[np.uint64(at)]) >> 7
+        count += 1 - goes_on
+        unfinished = (unfinished + 1) & -goes_on
+        most = max(most, unfinished)
+    return -1 if unfinished or most >= 10 else count
+
+
+@inline
+def copy_varints(out: OutBytes, to: int, data: Bytes, start: int, stop: int) -> int:
+    """Write the varints of a span that has been counted as int64s. Returns where they end."""
+    value = shift = 0
+    for at in range(start, stop):
+        byte = int(data[np.uint64(at)])
+        value |= (byte & 0x7F) << shift
+        store64(out, to, value)
+        kept = -(byte >> 7)  # All ones while the varint goes on.
+        to += 8 & ~kept
+        value, shift = value & kept, (shift + 7) & kept
+    return to
 
 
 @inline
