@@ -16,7 +16,7 @@ from tensorflow.core.example.example_pb2 import SequenceExample
 from shardmill.core.columns import offsets_of
 from shardmill.core.schema import ColumnType
 from shardmill.io.formats.byte_window import ByteWindow
-from shardmill.io.formats.csv.rows import Syntax, read_rows, split_fields
+from shardmill.io.formats.csv.rows import Syntax, read_rows
 from shardmill.io.formats.tfrecord.decoder import ExampleDecoder, infer_schema
 from shardmill.io.formats.tfrecord.framing import read_frames
 from tests.sources.examples import example, sequence_example
@@ -146,12 +146,12 @@ def sound_prefix(content):
 
 
 def csv_rows(content, escapes, block_bytes):
-    syntax, names, found = Syntax(",", '"', escapes), ["a", "b"], []
+    syntax, found = Syntax(",", '"', escapes), []
     window = ByteWindow(io.BytesIO(content), 0, len(content))
-    for rows in read_rows(window, "", syntax, print, width=2, block_bytes=block_bytes):
-        texts, faults = rows.texts(2)
-        sound = texts.take(np.delete(np.arange(len(rows)), list(faults)))
-        a, b = (iter(x.to_pylist()) for x in split_fields(sound, syntax, names, names, []).values())
+    for rows in read_rows(window, "", syntax, print, block_bytes=block_bytes):
+        faults = rows.faults(2)
+        sound = np.delete(np.arange(len(rows)), list(faults))
+        a, b = (iter(column.to_pylist()) for column in rows.columns(sound, [0, 1], []))
         for row in range(len(rows)):
             fields = None if row in faults else [next(a) or "", next(b) or ""]
             found.append((rows.offsets[row], rows.stops[row], rows.lines[row], fields))
