@@ -61,6 +61,12 @@ class Staging:
     def lock(self) -> AbstractContextManager[Lease]:
         return self.lease("commit").held(f"another run to commit to {self._dataset}")
 
+    def await_commit(self) -> None:
+        """Return once the commit that is under way, if any, has ended."""
+        if files.exists(locations.join(self._folder, "commit.lease")):
+            with self.lock():
+                pass
+
     def is_empty(self) -> bool:
         """Whether it holds nothing, in which case the folder itself is removed."""
         self._store.prune(self._folder)
