@@ -68,7 +68,8 @@ class Request:
     @property
     def batch_bytes(self) -> int:
         """A few MB; more for wide tables, so that the cost per column stays a small share."""
-        return min(max(4 << 20, len(self.columns) << 15), 64 << 20)
+        count = len(self.columns)
+        return min(max(4 << 20, min(count << 18, 12 << 20), count << 15), 64 << 20)
 
     def would_lose(self, name: str) -> bool:
         """Whether a file's column is one that the job should get, and cannot."""

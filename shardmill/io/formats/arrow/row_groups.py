@@ -15,7 +15,7 @@ from shardmill.io.storage import files
 
 _MAX_BATCH_ROWS = 1 << 16
 _PROBE_ROWS = 64
-_WORST_CASE = 4  # How many times its aim a batch may be, if all its strings are the longest.
+_WORST_BYTES = 16 << 20  # What a batch may take if all its strings are the longest.
 
 
 class DamageError(Exception):
@@ -43,8 +43,8 @@ class RowGroups:
             usual += size
             if chunk.physical_type == "BYTE_ARRAY":
                 worst += self._longest(group, index, chunk.encodings) * chunk.num_values
-        rows = batch_bytes * stored.num_rows // max(usual, worst // _WORST_CASE)
-        return max(1, min(rows, _MAX_BATCH_ROWS))
+        share = min(batch_bytes / usual, max(batch_bytes, _WORST_BYTES) / worst)
+        return max(1, min(int(share * stored.num_rows), _MAX_BATCH_ROWS))
 
     def batches(
         self, rows: int, names: list[str], groups: list[int] | None = None
