@@ -14,8 +14,8 @@ from shardmill.report.profile import Profile
 from shardmill.report.text import counted, percent
 
 _KINDS = (
-    "Empty split", "Lopsided split", "Absent class", "Not finite", "Constant feature", "Drift",
-    "Unseen keys", "Missing values", "Bad records",
+    "Empty split", "No match", "Lopsided split", "Absent class", "Not finite", "Constant feature",
+    "Drift", "Unseen keys", "Missing values", "Bad records",
 )  # fmt: skip
 _LOPSIDED = 1.5  # The factor by which a split may miss its share.
 _DRIFT, _LABEL_DRIFT = 0.1, 0.05
