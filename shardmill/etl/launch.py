@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from shardmill.core.errors import ShardmillError
+from shardmill.core.errors import ShardmillError, SpecError
 from shardmill.etl.identity import check_partition_name, fingerprint, plan_run
 from shardmill.etl.job import Job, StagedJob, forget_jobs
 from shardmill.etl.plan import Plan
@@ -27,6 +27,7 @@ class Runner(Protocol):
     """Where a job runs."""
 
     outlives_launcher: bool  # Whether a job may go on after its launcher has died.
+    detaches: bool  # Whether `execute` leaves the job running.
 
     @property
     def task_sizes(self) -> TaskSizes: ...
@@ -61,6 +62,12 @@ def launch(
     append: str | None = None,
 ) -> Outcome:
     runner.check(spec)
+    if append and spec.refit and runner.detaches:
+        raise SpecError(
+            "appends with `refit` take turns, so their launcher must wait for the job; "
+            "run it without --detach, and not from a template",
+            ("refit",),
+        )
     dataset = spec.output.path
     with _naming_causes(dataset), _opening(dataset, append, bool(spec.refit)) as stored:
         plan, inputs, intent = plan_run(spec, stored, append)

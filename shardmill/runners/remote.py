@@ -30,6 +30,7 @@ class RemoteRunner(ABC):
     """What the runners share whose rows go through Beam's shuffle."""
 
     outlives_launcher = True
+    detaches = False
     piece_bytes = 256 << 20  # Long requests suit object storage, and most shards need no cutting.
     disk: WorkerDisk | None = None
 

@@ -15,12 +15,13 @@ from shardmill.core.errors import DataError, SpecError
 from shardmill.core.schema import ColumnType
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.io.storage import files
+from shardmill.transforms.analyzers.vocabulary import ADDED
 from shardmill.transforms.cut_points import CutPoints
 from shardmill.transforms.expressions.graph import Graph, Node, Sees
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.program import Program
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest that can be read.
 STATE = "state.json"
 
 
@@ -49,6 +50,11 @@ class Fitted:
                 raise SpecError(f"the earlier fit has no statistic for {node.text}", ("fitted",))
         return tables
 
+    @property
+    def _format_version(self) -> int:
+        """The oldest that holds it. A reader of 1 would put added tokens before the OOV buckets."""
+        return 2 if any(ADDED in table.values for table in self.tables.values()) else 1
+
     def save(self, folder: str) -> None:
         program = self.program
         statistics = {
@@ -56,7 +62,7 @@ class Fitted:
         }
         used = program.columns(range(len(program.graph.nodes)))
         state = {
-            "format_version": FORMAT_VERSION,
+            "format_version": self._format_version,
             "edition": program.edition,
             "inputs": {name: str(program.inputs[name]) for name in used},
             "optional": sorted(self.optional),

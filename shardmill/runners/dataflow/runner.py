@@ -37,6 +37,7 @@ class DataflowRunner(RemoteRunner):
         flags += parser.checked(beam_args)
         self._options = options = parser.parse_args(flags)
         self._flags = [flag for flag in flags if flag != "--detach"]
+        self.detaches = bool(options.detach or options.template_location)
         needed = ("project", "region", "temp_location")
         if missing := [_flag(name) for name in needed if not getattr(options, name)]:
             raise SpecError(f"a Dataflow job needs {' and '.join(missing)}")

@@ -24,6 +24,7 @@ class LocalRunner:
     """Runs a job on this machine. It imports Beam only to run, which a no-op rerun never does."""
 
     outlives_launcher = False
+    detaches = False
     piece_bytes = 32 << 20
 
     def __init__(self, workers: int | None = None, beam_args: Sequence[str] = ()) -> None:
