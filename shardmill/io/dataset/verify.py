@@ -2,13 +2,14 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, cast
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError
 from shardmill.core.kernels.crc32c import crc32c
-from shardmill.io.dataset.commit.staging import STAGING
+from shardmill.io.dataset.commit.staging import STAGING, Staging
 from shardmill.io.dataset.manifest import Manifest, Shard
 from shardmill.io.formats.bad_records import fail
 from shardmill.io.formats.tfrecord import framing
@@ -37,7 +38,21 @@ def find_problems(dataset: str, manifest: Manifest) -> list[Problem]:
         path = "/".join(file.path.split("/")[-2:])
         if path not in listed and not path.startswith(f"{STAGING}/"):
             problems.append(Problem("extra", path, "the manifest does not list it"))
-    return problems
+    return _outlasting_commits(dataset, problems) if problems else []
+
+
+def _outlasting_commits(dataset: str, problems: list[Problem]) -> list[Problem]:
+    """Without those that were only another run adding or replacing a partition meanwhile."""
+    with suppress(OSError):  # One who may only read cannot take the lock.
+        Staging(dataset).await_commit()
+    named = set(Manifest.read(dataset).paths)
+
+    def remains(problem: Problem) -> bool:
+        if problem.kind == "extra":
+            return problem.path not in named and files.exists(locations.join(dataset, problem.path))
+        return problem.path in named
+
+    return list(filter(remains, problems))
 
 
 def listed_shards(manifest: Manifest) -> list[Shard]:
