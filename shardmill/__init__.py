@@ -22,8 +22,11 @@ if TYPE_CHECKING:
     from shardmill.serving import Transform as Transform
     from shardmill.serving import load_transform as load_transform
     from shardmill.spec.whole import Spec as Spec
+    from shardmill.training import Batches as Batches
+    from shardmill.training import batches as batches
     from shardmill.training import load as load
     from shardmill.training import load_npy as load_npy
+    from shardmill.training import read as read
     from shardmill.transforms.own.function import function as function
 
 __version__ = "0.1.0"
@@ -43,6 +46,9 @@ _HOMES = {
     "FitAndApply": "etl.beam.ptransforms",
     "Transformed": "etl.beam.ptransforms",
     "WriteDataset": "etl.beam.ptransforms",
+    "read": "training",
+    "batches": "training",
+    "Batches": "training",
     "load": "training",
     "load_npy": "training",
     "load_transform": "serving",
