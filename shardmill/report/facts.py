@@ -75,15 +75,15 @@ class FeatureFacts:
         return self.any.type.dtype
 
     def value_name(self, value: Any) -> str:
-        tokens, first_id = self.origin.tokens, self.origin.first_id
+        tokens, ids = self.origin.tokens, self.origin.ids
         if self.origin.is_time:
             return value_text(value, "timestamp")
         if tokens is None:
             return _name(value)
-        if 0 <= value < first_id:
+        if 0 <= value < self.origin.reserved_ids:
             return f"(reserved {value:.0f})"
-        row = int(value) - first_id  # A stack may hold ids as floats.
-        return _key_names([tokens], row) if 0 <= row < len(tokens) else f"(unseen {value:.0f})"
+        rows = np.flatnonzero(ids == value)
+        return _key_names([tokens], rows[0]) if len(rows) else f"(unseen {value:.0f})"
 
     def histogram(self, split: str) -> NDArray[np.float64]:
         """The share of the split's values in each bin."""

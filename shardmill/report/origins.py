@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from shardmill.core.columns import Column
 from shardmill.io.dataset.fitted import Fitted
 from shardmill.io.dataset.manifest import Manifest
+from shardmill.transforms.analyzers.vocabulary import ids_of
 from shardmill.transforms.expressions.graph import Graph
 
 _KEEP_IDS = ("cast", "index", "pad", "reshape")
@@ -19,7 +22,8 @@ class Origin:
     expression: str = ""
     steps: tuple[str, ...] = ()  # The expressions on the way, by which unseen keys are counted.
     tokens: Column | None = None  # A vocabulary's keys, where the feature holds their ids.
-    first_id: int = 0
+    ids: np.ndarray | None = None  # One for each of them.
+    reserved_ids: int = 0
     is_out_of_fold: bool = False  # Whether train rows get other values than the rest, by design.
     is_time: bool = False  # Whether its integers are timestamps.
 
@@ -56,12 +60,14 @@ def _origin(fitted: Fitted, position: int, column: str, place: int | None, text:
     nodes = [graph[at] for at in graph.reach([position])]
     maker = graph[_behind(graph, position, _KEEP_IDS)]
     has_ids = maker.op == "token_id" and len(maker.inputs) == 2
+    table = fitted.tables[maker.inputs[1]] if has_ids else None
     return Origin(
         column,
         place,
         text,
         tuple(node.text for node in nodes),
-        fitted.tables[maker.inputs[1]].keys[0] if has_ids else None,
+        None if table is None else table.keys[0],
+        None if table is None else ids_of(table, maker.options["oov_buckets"]),
         maker.options.get("reserve", 0),
         any(node.op == "target_mean" for node in nodes),
         maker.op == "input" and fitted.program.inputs[maker.options["name"]].dtype == "timestamp",

@@ -8,9 +8,11 @@ from shardmill.io.dataset.manifest import Accounting, JoinRows
 from shardmill.io.dataset.verify import listed_shards
 from shardmill.io.storage import files
 from shardmill.report.charts import bar, bar_row, colour, histogram, value_bars
+from shardmill.report.drift import Drift
 from shardmill.report.facts import Facts, FeatureFacts, LargestKeys, gather_facts
 from shardmill.report.findings import Finding, find_warnings, join_totals
 from shardmill.report.html import Content, Html, tag
+from shardmill.report.partitions import marks_of, moved_inputs, partitions_view
 from shardmill.report.text import counted, percent, rounded, size, time_text
 
 _MOST_FEATURES = 300
@@ -26,14 +28,16 @@ def write_report(dataset: str, target: str | None = None) -> tuple[str, list[Fin
     """Write the page. Returns where it is, and its warnings."""
     folder = locations.resolve(dataset, ".").rstrip("/")
     facts = gather_facts(folder)
-    warnings = find_warnings(facts)
+    drift = Drift.of(folder, facts.manifest)
+    marks = marks_of(drift)
+    warnings = [*moved_inputs(marks), *find_warnings(facts)]
     target = target or locations.join(dataset, "report.html")
-    page = _page(posixpath.basename(folder), facts, warnings)
+    page = _page(posixpath.basename(folder), facts, warnings, partitions_view(drift, marks))
     files.write_bytes(locations.resolve(target, "."), f"<!doctype html>\n{page}\n".encode())
     return target, warnings
 
 
-def _page(name: str, facts: Facts, warnings: list[Finding]) -> Html:
+def _page(name: str, facts: Facts, warnings: list[Finding], by_partition: Html | None) -> Html:
     rows, splits = facts.manifest.rows, facts.manifest.split_names
     flagged = {warning.feature for warning in warnings}
     by_need = sorted(facts.features, key=lambda one: (not one.is_label, one.name not in flagged))
@@ -58,6 +62,7 @@ def _page(name: str, facts: Facts, warnings: list[Finding]) -> Html:
         tag(
             "section", "overview", _card("Rows", _funnel(rows, splits)), joins, balances, id="rows"
         ),
+        by_partition,
         _section("Features", legend, cards, id="features"),
         tag("p", "quiet", f"{hidden:,} more were checked, and are not drawn.") if hidden else None,
         _section("Largest keys", "as counted by the fit", list(map(_keys, facts.keys)), id="keys"),

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from shardmill.core import locations
 from shardmill.core.edition import FIRST_EDITION
-from shardmill.core.errors import DataError, SpecError
+from shardmill.core.errors import DataError
 from shardmill.core.schema import ColumnType
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.io.storage import files
@@ -36,21 +36,6 @@ class Fitted:
     nan_inputs: frozenset[str] | None = None  # Inputs that held a NaN. None: it was not recorded.
     cut_points: CutPoints | None = None  # Of an exact split.
 
-    def tables_for(self, program: Program) -> dict[int, Table]:
-        """The statistics of another program that computes the same things."""
-        tables = {}
-        for position in program.analyzers:
-            node, own = (
-                program.graph[position],
-                self.program.graph.find(program.graph.digests[position]),
-            )
-            if own is not None and own in self.tables:
-                tables[position] = self.tables[own]
-            elif node.analyzer.is_stored:
-                raise SpecError(f"the earlier fit has no statistic for {node.text}", ("fitted",))
-        return tables
-
-    @property
     def _format_version(self) -> int:
         """The oldest that holds it. A reader of 1 would put added tokens before the OOV buckets."""
         return 2 if any(ADDED in table.values for table in self.tables.values()) else 1
