@@ -14,10 +14,11 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import shardmill
-from examples.flights.raw_flights import write_raw
+from examples.airflow.write_days import write_days
 from shardmill.io.dataset.commit.staging import Staging
 from shardmill.io.dataset.manifest import Manifest
 from tests.jobs import read_records, shard_paths
@@ -34,7 +35,7 @@ assert not {"apache_beam", "tensorflow", "numpy"} & sys.modules.keys()
 operator = ShardmillOperator(task_id="task", **json.loads(sys.argv[1]))
 signal.signal(signal.SIGTERM, lambda *_: operator.on_kill())
 try:
-    operator.execute({})
+    print(operator.execute({})["status"])
 except Exception as error:
     print(f"{type(error).__name__}: {error}")
 """
@@ -104,8 +105,7 @@ def direct(tmp_path_factory):
     """A copy of the example with one day's flights, and the result of running its spec by hand."""
     folder = tmp_path_factory.mktemp("airflow") / "example"
     shutil.copytree(ROOT / "examples/airflow", folder, ignore=shutil.ignore_patterns("raw", "out"))
-    write_raw(folder / "raw" / DAY, rows=842)
-    (folder / "raw" / DAY / "_SUCCESS").touch()
+    write_days(folder / "raw", range(1, 2))
     return folder, shardmill.run(folder / "flights.yaml", variables={"day": DAY}, workers=1)
 
 
@@ -140,6 +140,31 @@ def test_the_example_dag_adds_the_right_day_as_a_direct_run_would(tmp_path, env,
     day, starts = map(date.fromisoformat, days.pop("scheduled"))
     assert day == starts - timedelta(days=1)
     assert days == {"backfilled": ["2013-03-05", "2013-03-06"], "by hand": [DAY, "2013-01-02"]}
+
+
+def test_a_backfill_stops_a_bad_day_without_retries_and_moves_no_id(tmp_path, env, direct):
+    def backfill(*days):
+        tasks = [
+            start_task(env, VERSIONS[-1], spec=spec, variables={"day": day}, append=day, workers=1)
+            for day in days
+        ]
+        return [task.communicate()[0].splitlines()[-1] for task in tasks]
+
+    def ids():
+        return shardmill.load_transform(example / "out/flights").apply(flights).flight_id
+
+    example = shutil.copytree(direct[0], tmp_path / "example")  # It has day 1, as `base`.
+    spec, flights = example / "flights.yaml", pd.read_parquet(example / "raw" / DAY).dropna()
+    first = ids()
+    write_days(example / "raw", range(2, 4), in_metres=2)
+    stopped, landed = backfill("2013-01-02", "2013-01-03")
+    assert stopped.startswith("AirflowFailException: the check `distance < 6000` failed")
+    assert landed == "written"
+    assert list(Manifest.read(example / "out/flights").partitions) == ["2013-01-03", "base"]
+    write_days(example / "raw", range(2, 3))
+    assert backfill("2013-01-02") == ["written"]
+    last, unknown = ids(), first.max()  # The OOV bucket, in which val and test have some flights.
+    assert last[first != unknown].equals(first[first != unknown]) and last.max() > unknown
 
 
 @pytest.mark.parametrize("version", VERSIONS)
