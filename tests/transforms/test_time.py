@@ -96,6 +96,7 @@ def test_durations_equal_pandas(text):
         ('("1 Feb 2024" - t) // duration("1h")', [14, None]),
         ('(max(t) - "Jan 31, 2024") / duration("1h")', [10, 10]),
         ("t - min(t)", [0, None]),
+        ('year(t) - year("31 Jan 2020")', [4, None]),
         ("hour(max(t))", [10, 10]),
         ('day("2024-02-28" + i * duration("1d"))', [1, 1]),
         ('hour(fill_missing(t, "2020-01-01T03:00"))', [10, 3]),
@@ -136,7 +137,7 @@ def test_a_file_of_dates_is_looked_up_by_time(tmp_path):
     [
         ('hour(t, tz="Europe/Zurik")', "did you mean 'Europe/Zurich'"),
         ('hour(t, tz="../zone.tab")', "no time zone"),
-        ('year("soon")', "an integer is needed"),
+        ('year(cast(i, "bytes"))', "source.time_format"),
         ('duration("90")', 'like "90m"'),
         ('duration("1y")', "in the units"),
         ('duration("200000d")', "at most 292 years"),

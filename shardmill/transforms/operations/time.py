@@ -20,7 +20,7 @@ from shardmill.transforms.expressions.alignment import (
 )
 from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
-from shardmill.transforms.expressions.literals import is_time, sources_of
+from shardmill.transforms.expressions.literals import is_time, sources_of, text_as_time
 from shardmill.transforms.expressions.registry import operation, recipe
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.operations.arithmetic import cast
@@ -50,8 +50,11 @@ def _define(part: str) -> None:
     def read(
         build: Builder, x: Expression, unit: Unit = "s", *, tz: str | None = None
     ) -> Expression:
-        # A number that comes from a timestamp may well be nanoseconds, which must not pass for
-        # seconds.
+        x = text_as_time(build, x)
+        if x.type.dtype == "bytes":
+            advice = "declare it a timestamp under source.schema, or give its source.time_format"
+            raise SpecError(f"{part} needs a time, but {x.node.text} is text; {advice}")
+        # A number computed from a timestamp may be nanoseconds, so its range is checked.
         doubtful = (
             build.edition > FIRST_EDITION
             and unit == "s"
