@@ -102,19 +102,25 @@ def readers(path, features):
         "by hand, not shuffled": input_peers.parsed(path, features, BATCH),
         "by hand, shuffled": input_peers.parsed(path, features, BATCH, shuffle=True),
         "load, shuffled": shardmill.load(path, "train", batch_size=BATCH),
+        "batches, shuffled": shardmill.batches(path, "train", batch_size=BATCH),
     }
 
 
 def check_agreement(path, by_hand):
     ours = next(iter(shardmill.load(path, "train", batch_size=BATCH, shuffle=False)))
+    arrays = next(iter(shardmill.batches(path, "train", batch_size=BATCH, shuffle=False)))
     for name, values in next(iter(by_hand)).items():
-        assert tf.reduce_all(values == ours[name]), f"the readers disagree on {name}"
+        array = arrays[name]
+        array = tf.RaggedTensor.from_row_starts(*array) if isinstance(array, tuple) else array
+        for found in (ours[name], array):
+            assert tf.reduce_all(values == found), f"the readers disagree on {name}"
 
 
-def compare_readers(title, path, datasets, target, repeats):
+def compare_readers(title, path, datasets, load_target, batches_target, repeats):
     check_agreement(path, datasets["by hand, not shuffled"])
     rows = Manifest.read(path).rows.written["train"]
-    print_rates(title, "rows", rows, datasets, repeats, {"load, shuffled": target})
+    targets = {"load, shuffled": load_target, "batches, shuffled": batches_target}
+    print_rates(title, "rows", rows, datasets, repeats, targets)
 
 
 def compare_throughput(path, features, repeats):
@@ -198,13 +204,13 @@ def main():
     fixed = {"x": tf.io.FixedLenFeature([workloads.DENSE_WIDTH], tf.float32)}
     checked = shardmill.load(dense, "train", batch_size=BATCH, verify_checksums=True)
     datasets = readers(dense, fixed) | {"load, shuffled, verify_checksums": checked}
-    compare_readers("Dense", dense, datasets, 8, repeats)
+    compare_readers("Dense", dense, datasets, 8, 10, repeats)
     compare_throughput(dense, fixed, repeats)
     ragged = {
         "tokens": tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64),
         "label": tf.io.FixedLenFeature((), tf.int64),
     }
-    compare_readers("Variable length", sequences, readers(sequences, ragged), 0.95, repeats)
+    compare_readers("Variable length", sequences, readers(sequences, ragged), 0.95, 4, repeats)
     compare_padding(sequences, 2_000 * scale)
     compare_views(256 * scale, repeats)
     endless = {
@@ -213,6 +219,7 @@ def main():
             dense, "train", batch_size=BATCH, epochs=None, prefetch="device"
         ),
     }
+    endless["batches, shuffled"] = shardmill.batches(dense, "train", batch_size=BATCH, epochs=None)
     one_batch = next(iter(endless["load, shuffled"]))
     endless["no input: one batch, repeated"] = tf.data.Dataset.from_tensors(one_batch).repeat()
     compare_waiting(endless, 100 * scale)

@@ -37,7 +37,15 @@ def small_model():
 
 
 # These examples need other data. So do those on Dask, Airflow and TFT, which have their own tests.
-NEEDS_MORE = ("torch", "raw/*.npy", "hours_left", "out/reviews", "batch_by_budget", "partitions=")
+NEEDS_MORE = (
+    "torch",
+    "jax",
+    "raw/*.npy",
+    "hours_left",
+    "out/reviews",
+    "batch_by_budget",
+    "partitions=",
+)
 
 
 @pytest.mark.parametrize(
