@@ -36,6 +36,7 @@ class Fitted:
     nan_inputs: frozenset[str] | None = None  # Inputs that held a NaN. None: it was not recorded.
     cut_points: CutPoints | None = None  # Of an exact split.
 
+    @property
     def _format_version(self) -> int:
         """The oldest that holds it. A reader of 1 would put added tokens before the OOV buckets."""
         return 2 if any(ADDED in table.values for table in self.tables.values()) else 1
