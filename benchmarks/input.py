@@ -134,8 +134,10 @@ def compare_throughput(path, features, repeats):
     print_rates(title, "rows", rows, datasets, repeats, {"load, shuffled": 8}, compiled_loop)
 
 
-def compare_padding(path, count):
+def compare_padding(path, count, repeats):
+    """After a pass to warm up, in which XLA compiles the packer's loop."""
     records = shardmill.load(path, "train").take(count)
+    ragged = shardmill.load(path, "train", batch_size=500).take(count // 500)
     limits = [16, 32, 64, 128, 256]
     batches = {
         f"padded to {ROW_TOKENS}": training.padded_batches(64, lengths={"tokens": ROW_TOKENS}),
@@ -143,11 +145,12 @@ def compare_padding(path, count):
         "bucketed": training.bucket_by_length("tokens", limits, [256, 128, 64, 32, 16, 8]),
         "packed": lambda rows: rows.apply(training.pack({"tokens": ROW_TOKENS})).batch(8),
     }
+    datasets = {name: records.apply(step) for name, step in batches.items()}
+    datasets["packed from ragged batches"] = ragged.apply(batches["packed"])
     rows = []
-    for name, step in batches.items():
-        dataset, start = records.apply(step), time.perf_counter()
-        tokens = [batch["tokens"] for batch in dataset.as_numpy_iterator()]
-        rate = count / (time.perf_counter() - start)
+    for name, seconds in median_seconds(datasets, repeats, python_loop).items():
+        tokens = [batch["tokens"] for batch in datasets[name].as_numpy_iterator()]
+        rate = count / seconds
         padding = 1 - sum(map(np.count_nonzero, tokens)) / sum(map(np.size, tokens))
         rows.append([name, f"{padding:.1%}", f"{rate:,.0f}"])
     print_table(f"Padding, {count:,} sequences", ["Batches", "Padding share", "sequences/s"], rows)
@@ -211,7 +214,7 @@ def main():
         "label": tf.io.FixedLenFeature((), tf.int64),
     }
     compare_readers("Variable length", sequences, readers(sequences, ragged), 0.95, 4, repeats)
-    compare_padding(sequences, 2_000 * scale)
+    compare_padding(sequences, 2_000 * scale, repeats)
     compare_views(256 * scale, repeats)
     endless = {
         "by hand, shuffled": input_peers.parsed(dense, fixed, BATCH, shuffle=True).repeat(),

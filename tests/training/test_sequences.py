@@ -155,3 +155,30 @@ def test_packed_rows_unpack_to_the_examples(seed, count):
             assert index not in found
             found[index] = (row["a"][inside["a"]].tolist(), row["b"][inside["b"]].tolist())
     assert found == dict(enumerate(zip(a, b, strict=True)))
+
+
+def first_fit(examples, width):
+    rows = []
+    for example in filter(None, examples):
+        if (row := next((row for row in rows if len(row + example) <= width), None)) is None:
+            rows.append(row := [])
+        row += example
+    return [row + [0] * (width - len(row)) for row in rows]
+
+
+def test_records_and_ragged_batches_are_packed_first_fit():
+    rng = np.random.default_rng(0)
+    examples = [rng.integers(1, 99, rng.integers(17)).tolist() for _ in range(300)]
+    step, expected = pack({"tokens": 16}), first_fit(examples, 16)
+    assert listed(records(tokens=examples).apply(step), "tokens") == expected
+    batch = {"tokens": tf.ragged.constant(examples, row_splits_dtype=tf.int32)}
+    assert listed(tf.data.Dataset.from_tensors(batch).apply(step), "tokens") == expected
+    assert listed(records(tokens=[[1], []]).skip(1).apply(step), "tokens") == []
+
+
+def test_packing_takes_lists_of_tensors_and_tensors_of_fixed_length():
+    boxes = tf.ragged.constant([[[1, 2]], [[3, 4], [5, 6]]], ragged_rank=1)
+    data = tf.data.Dataset.from_tensor_slices({"boxes": boxes, "pair": [[7, 8], [9, 0]]})
+    (row,) = data.apply(pack({"boxes": 4, "pair": 4})).as_numpy_iterator()
+    assert row["boxes"].tolist() == [[1, 2], [3, 4], [5, 6], [0, 0]]
+    assert (row["pair"].tolist(), row["pair_positions"].tolist()) == ([7, 8, 9, 0], [0, 1, 0, 1])

@@ -15,10 +15,11 @@ from typing import Any
 import tensorflow as tf
 
 from shardmill.core.errors import SpecError
-from shardmill.training.elements import Columns, Step, column, length, whole, without_autograph
-from shardmill.training.steps.sequences import checked
+from shardmill.training.arguments import require_count
+from shardmill.training.elements import Columns, Step, column, whole, without_autograph
 
-_GROUP = 512  # Examples that are packed together. Only the last rows of each group stay loose.
+_GROUP = 512  # Records that are packed together. Only the last rows of each group stay loose.
+_SUFFIXES = ("", "_segment_ids", "_positions")
 
 
 def pack(lengths: Mapping[str, int], *, truncate: bool = False) -> Step:
@@ -27,65 +28,103 @@ def pack(lengths: Mapping[str, int], *, truncate: bool = False) -> Step:
     An example goes whole into the first row that has room for all its features, and has the same
     segment id in each. A scalar, such as a label, counts as a sequence of one item. Features that
     are not named are left out. A longer sequence is an error, unless `truncate` is set.
+
+    Batches in which a named feature is ragged are taken too, and are several times faster.
     """
     if not lengths:
         raise SpecError("name the features to pack, as in pack({'tokens': 512})")
+    for name, width in lengths.items():
+        require_count(f"the length of {name!r}", width)
 
-    def as_sequences(record: Any) -> Columns:
-        values = {name: column(record, name) for name in lengths}
-        values = {name: v[None] if v.shape.rank == 0 else v for name, v in values.items()}
-        return {name: v[: lengths[name]] for name, v in values.items()} if truncate else values
-
-    def with_sizes(record: Columns) -> tuple[Columns, tf.Tensor]:
-        return record, tf.cast(tf.stack([length(record, name) for name in lengths]), tf.int32)
-
-    def pack_group(padded: Columns, sizes: tf.Tensor) -> Columns:
+    def pack_group(batch: Any) -> Columns:
+        lists = {
+            name: _as_lists(name, column(batch, name), lengths[name], truncate) for name in lengths
+        }
+        sizes = tf.stack([tf.cast(one.row_lengths(), tf.int32) for one in lists.values()], 1)
         rows, segments, offsets = _first_fit(sizes, tf.constant(list(lengths.values()), tf.int32))
+        row_count = tf.reduce_max(tf.concat([[-1], rows[tf.reduce_any(sizes > 0, 1)]], 0)) + 1
         packed = {}
-        for index, (name, width) in enumerate(lengths.items()):
-            items = tf.cast(tf.where(tf.sequence_mask(sizes[:, index])), tf.int32)
-            example, position = items[:, 0], items[:, 1]
-            places = tf.stack(
-                [tf.gather(rows, example), tf.gather(offsets[:, index], example) + position], 1
-            )
-            for suffix, values in (
-                ("", tf.gather_nd(padded[name], items)),
-                ("_segment_ids", tf.gather(segments, example)),
-                ("_positions", position),
-            ):
-                packed[name + suffix] = _spread(values, places, tf.reduce_max(rows) + 1, width)
+        for index, (name, items) in enumerate(lists.items()):
+            places = rows * lengths[name] + offsets[:, index]
+            spread = _spread(items, places, segments, row_count, lengths[name])
+            packed |= {name + suffix: one for suffix, one in zip(_SUFFIXES, spread, strict=True)}
         return packed
 
     @without_autograph
-    def step(records: tf.data.Dataset) -> tf.data.Dataset:
-        examples = checked(records.map(whole(as_sequences)), lengths).map(with_sizes)
-        examples = examples.filter(lambda _, sizes: tf.reduce_any(sizes > 0))
-        return examples.padded_batch(_GROUP).map(pack_group, tf.data.AUTOTUNE).unbatch()
+    def step(dataset: tf.data.Dataset) -> tf.data.Dataset:
+        specs = [column(dataset.element_spec, name) for name in lengths]
+        if not any(isinstance(spec, tf.RaggedTensorSpec) and spec.ragged_rank for spec in specs):
+            dataset = _grouped(dataset, lengths)
+        return dataset.map(whole(pack_group), tf.data.AUTOTUNE).unbatch()
 
     return step
 
 
-def _first_fit(sizes: tf.Tensor, widths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def _grouped(records: tf.data.Dataset, names: Mapping[str, int]) -> tf.data.Dataset:
+    """The records as ragged batches. Any step for each record would cost more than packing does."""
+    specs = tf.nest.flatten(records.element_spec)
+    if not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank in (0, 1) for spec in specs):
+        records = records.map(whole(lambda record: {name: column(record, name) for name in names}))
+    return records.ragged_batch(_GROUP)
+
+
+def _as_lists(name: str, batch: Any, width: int, truncate: bool) -> tf.RaggedTensor:
+    """A batch of one feature as lists of at most `width` items."""
+    if not isinstance(batch, tf.RaggedTensor):
+        batch = tf.RaggedTensor.from_tensor(batch[:, None] if batch.shape.rank == 1 else batch)
+    if isinstance(batch.values, tf.RaggedTensor):
+        items = batch.values.to_tensor()
+        batch = batch.with_values(tf.ensure_shape(items, batch.values.shape))
+    if truncate:
+        return batch[:, :width]
+    longest = tf.reduce_max(batch.row_lengths())
+    advice = f"{name} is longer than {width}; drop_by_length removes such records"
+    tf.debugging.Assert(longest <= width, [advice, longest])
+    return batch
+
+
+def _first_fit(sizes: tf.Tensor, widths: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """Each example's row, its segment id, and its offset in each feature."""
     count = tf.shape(sizes)[0]
-
-    def place(example: tf.Tensor, free: tf.Tensor, rows: tf.TensorArray) -> tuple[Any, ...]:
-        size = sizes[example]
-        row = tf.where(tf.reduce_all(free >= size, axis=1))[0]
-        return example + 1, tf.tensor_scatter_nd_sub(free, [row], [size]), rows.write(example, row)
-
-    initial = (0, tf.tile([widths], [count, 1]), tf.TensorArray(tf.int64, count))
-    placed = tf.while_loop(lambda example, *_: example < count, place, initial)[2]
-    rows = tf.cast(tf.reshape(placed.stack(), [-1]), tf.int32)
-    order = tf.range(count)
-    ahead = tf.cast((rows[:, None] == rows) & (order < order[:, None]), tf.int32)
-    return rows, tf.reduce_sum(ahead, axis=1) + 1, tf.matmul(ahead, sizes)
+    padded = tf.pad(sizes, [[0, -count % _GROUP], [0, 0]])  # XLA compiles for each shape.
+    places = _place_in_turn(padded, widths)[:count]
+    return places[:, 0], places[:, 1], places[:, 2:]
 
 
-def _spread(values: tf.Tensor, places: tf.Tensor, rows: tf.Tensor, width: int) -> tf.Tensor:
-    """A [rows, width] tensor with the values at their places, and zeros elsewhere."""
-    # By way of indices, because gather takes every dtype and scatter does not.
-    sources = tf.scatter_nd(places, tf.range(tf.shape(values)[0]) + 1, [rows, width])
-    padding = tf.zeros(tf.concat([[1], tf.shape(values)[1:]], 0), values.dtype)
-    spread = tf.gather(tf.concat([padding, values], 0), sources)
-    return tf.ensure_shape(spread, [None, width, *values.shape[1:]])
+# TensorFlow's own loop takes fifty times as long for each example.
+@tf.function(jit_compile=True, autograph=False)
+def _place_in_turn(sizes: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
+    def place(example: tf.Tensor, used: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """`used` holds for each row its number of examples, and then its items of each feature."""
+        size = tf.gather(sizes, example)
+        has_room = tf.reduce_all(used[:, 1:] + size <= widths, 1)
+        row = tf.reduce_min(tf.where(has_room, tf.range(count), count - 1))
+        before, is_example = tf.gather(used, row), tf.minimum(tf.reduce_max(size), 1)
+        after = before + tf.concat([[is_example], size], 0)
+        found = tf.concat([[row], after[:1], before[1:]], 0)
+        return (
+            example + 1,
+            tf.tensor_scatter_nd_update(used, [[row]], [after]),
+            tf.tensor_scatter_nd_update(places, [[example]], [found]),
+        )
+
+    count, features = tf.shape(sizes)[0], sizes.shape[1]
+    used, places = (tf.zeros([count, features + more], tf.int32) for more in (1, 2))
+    return tf.while_loop(lambda example, *_: example < count, place, (0, used, places))[2]
+
+
+def _spread(
+    lists: tf.RaggedTensor, places: tf.Tensor, segments: tf.Tensor, rows: tf.Tensor, width: int
+) -> tuple[tf.Tensor, ...]:
+    """Values, segment ids and positions as [rows, width], with each list from its flat place."""
+    starts, sizes = (tf.cast(one, tf.int32) for one in (lists.row_starts(), lists.row_lengths()))
+    # A running sum of these steps holds each list's facts wherever it lies, and zeros elsewhere.
+    # That is several times faster than to gather them for each item.
+    facts = tf.stack([segments, places, starts + 1], 1)
+    edges = tf.concat([places, places + sizes], 0)
+    steps = tf.scatter_nd(edges[:, None], tf.concat([facts, -facts], 0), [rows * width + 1, 3])
+    segment, place, source = tf.unstack(tf.reshape(tf.cumsum(steps)[:-1], [-1, width, 3]), axis=2)
+    position = tf.where(segment > 0, tf.reshape(tf.range(rows * width), [-1, width]) - place, 0)
+    padding = tf.zeros(tf.concat([[1], tf.shape(lists.values)[1:]], 0), lists.dtype)
+    values = tf.gather(tf.concat([padding, lists.values], 0), source + position)
+    return tf.ensure_shape(values, [None, width, *lists.values.shape[1:]]), segment, position
