@@ -87,9 +87,12 @@ def assert_served_equal(tensors, features):
 def test_every_function_and_operation_is_covered(dataset):
     graph = Fitted.open(dataset).program.graph
     only_for_filters = {"is_first", "uniform"}
-    assert registry.OPERATIONS.keys() - {node.op for node in graph.nodes} == only_for_filters
+    out_of_fold = {"fold", "target_mean"}  # Train rows are meant to differ from served ones.
+    only_for_joins = {"fill_items"}
+    left_out = only_for_filters | out_of_fold | only_for_joins
+    assert registry.OPERATIONS.keys() - {node.op for node in graph.nodes} == left_out
     written = {node.text.partition("(")[0] for node in graph.nodes if "(" in node.text}
-    assert registry.FUNCTIONS.keys() <= written
+    assert registry.FUNCTIONS.keys() - written == {"target_encode"}
 
 
 @pytest.mark.parametrize(("split", "table"), [("train", TRAIN), ("test", TEST)])
