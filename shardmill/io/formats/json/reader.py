@@ -82,7 +82,7 @@ class JsonLinesFormat(LineFormat):
                 )
         decoder = Decoder(keys, request, self.spec, piece.input.path)
         for (lines,) in self.lines(piece, request.reject, request.batch_bytes):
-            yield from map(decoder.decode, _batches(lines, len(keys)))
+            yield from map(decoder.decode, _batches(lines, request.columns))
 
 
 def _without_last_lists(route: Route) -> Route:
@@ -101,10 +101,12 @@ def _check_width(columns: list[Route], path: str) -> None:
         raise DataError(f"{path} has more columns than the limit of {MAX_COLUMNS}{advice}")
 
 
-def _batches(lines: Lines, columns: int) -> Iterator[Lines]:
-    step = max(_MAX_CELLS // max(columns, 1), 1)
-    objects = np.flatnonzero(lines.data[lines.bounds[0] : lines.bounds[-1]] == ord("{"))
-    cuts = np.searchsorted(lines.bounds, objects[step::step] + lines.bounds[0])
-    bounds = np.unique([0, *cuts, len(lines)]).tolist()
-    for start, stop in pairwise(bounds):
+def _batches(lines: Lines, columns: Schema) -> Iterator[Lines]:
+    """Parts with few enough cells: each line has one for a column, and each object for a list."""
+    cells = np.arange(len(lines)) * len(columns)
+    if lists := sum(kind.is_list for kind in columns.values()):
+        text = lines.data[: lines.bounds[-1]]
+        cells += lists * np.searchsorted(np.flatnonzero(text == ord("{")), lines.bounds[:-1])
+    starts = np.flatnonzero(np.diff(cells // _MAX_CELLS, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(lines)]):
         yield lines[start:stop]
