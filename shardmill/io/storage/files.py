@@ -32,7 +32,7 @@ class GzipEncodedFile(File):
     """An object stored with `Content-Encoding: gzip`. Its `size` is not that of its content."""
 
     def __eq__(self, other: object) -> bool:
-        """A manifest records it as a plain `File`, and must know it again."""
+        """Equal to the plain `File` that a manifest records it as."""
         return isinstance(other, File) and vars(self) == vars(other)
 
     __hash__ = File.__hash__
@@ -135,7 +135,7 @@ class _LocalFiles(FileSystem):
 
 
 def delete_local(paths: Iterable[str]) -> None:
-    """Freeing gigabytes takes seconds, mostly of waiting, which threads can share."""
+    """Delete files in threads, since freeing gigabytes takes seconds, mostly of waiting."""
     with ThreadPoolExecutor() as pool:
         list(pool.map(_LocalFiles().delete, paths))
 

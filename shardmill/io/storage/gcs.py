@@ -138,7 +138,7 @@ class _CloudFiles(FileSystem):
             stream.finish()
 
     def move(self, source: str, target: str) -> None:
-        """Within one bucket. A copy would leave a soft-deleted object behind, which is billed."""
+        """Rename within a bucket. A copy would leave a soft-deleted object, which is billed."""
         with os_errors(source):
             try:
                 _bucket(source).move_blob(blob(source), _split(target)[1], retry=RETRY)
@@ -165,7 +165,7 @@ class _Upload(BlobWriter):
     """An object that appears only on `finish`. GCS discards an upload that is abandoned."""
 
     def close(self) -> None:
-        """Python calls this when it collects a writer, which must not publish half a file."""
+        """Do nothing. Python closes a writer that it collects, which may hold half a file."""
 
     def finish(self) -> None:
         super().close()
@@ -209,7 +209,7 @@ def _bucket(path: str) -> Bucket:
 
 
 def _list(root: str, prefix: str, *, deep: bool) -> list[File]:
-    """Sizes and generations come with the names, a thousand to a request."""
+    """The objects under a prefix, with sizes and generations, a thousand to a request."""
     path = f"gs://{root}/{prefix}"
     with suppress(FileNotFoundError), os_errors(path):
         found = _bucket(path).list_blobs(
@@ -224,7 +224,7 @@ def _list(root: str, prefix: str, *, deep: bool) -> list[File]:
 
 
 def _matches(names: list[str], patterns: list[str]) -> bool:
-    """As a local glob would. An empty last name is a folder's placeholder, not a file."""
+    """Whether a path matches as in a local glob. An empty last name is a folder's placeholder."""
     if not names or not patterns:
         return not names and not patterns
     name, pattern = names[0], patterns[0]

@@ -25,7 +25,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 15.0
 
 
 class LostContactError(ShardmillError):
-    """The job may still be running, so its files must stay."""
+    """The launcher lost sight of a job. It may still be running, so its files must stay."""
 
     left_running = True
 

@@ -33,7 +33,7 @@ class Destination:
 
     @property
     def staging(self) -> str:
-        """Files that go into the dataset are written here first, at the same relative path."""
+        """The run's own folder, where its files are written first, at the same relative path."""
         return locations.join(self.dataset, STAGING, self.run)
 
     @property
@@ -58,7 +58,7 @@ class Destination:
 
     @contextmanager
     def running(self, fingerprint: str, *, outlives_launcher: bool) -> Iterator[None]:
-        """Within the block, other runs leave this one's files alone."""
+        """Mark the run as live: within the block, other runs leave its files alone."""
         with Staging(self.dataset).lease(self.run).held():
             try:
                 self._begin(fingerprint, outlives_launcher)

@@ -90,14 +90,14 @@ class _CloudStore(Store):
             list(pool.map(action, paths))
 
     def flush(self, paths: list[str]) -> None:
-        """An object is durable once it is written."""
+        """Nothing to do: an object is durable once it is written."""
 
     def prune(self, folder: str) -> None:
-        """There are no empty folders."""
+        """Nothing to do: there are no empty folders."""
 
 
 def _write_if(path: str, content: bytes, generation: str | None) -> str | None:
-    """The new generation, or None if the object's is not `generation`. None means no object."""
+    """Write over `generation`, or None for no object. Gives the new one, or None if refused."""
     with os_errors(path), suppress(PreconditionFailed):
         written = blob(path)
         written.upload_from_string(

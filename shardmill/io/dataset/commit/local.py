@@ -11,7 +11,7 @@ from shardmill.io.storage import files
 
 
 class _FileLock(Lease):
-    """Its file, and the folders made for it, are there only while they are in use."""
+    """An `flock`. Its file, and the folders made for it, are there only while in use."""
 
     poll_seconds = 0.02
 
@@ -39,7 +39,7 @@ class _FileLock(Lease):
                 os.stat(self._path)  # A broken link would not mend by waiting.
 
     def confirm(self) -> None:
-        """The kernel takes a lock only from a dead process."""
+        """Nothing to do: the kernel takes a lock only from a dead process."""
 
     def release(self) -> None:
         with self._open, suppress(OSError):
@@ -60,7 +60,7 @@ class _LocalStore(Store):
             return set()
 
     def publish(self, path: str, content: bytes, version: str | None, drafts: str) -> bool:
-        """The lock cannot be lost, so the version cannot have changed."""
+        """Write by a rename. The lock cannot be lost, so the version cannot have changed."""
         draft = locations.join(drafts, "_manifest")
         files.write_bytes(draft, content)
         _sync(draft)
@@ -70,7 +70,7 @@ class _LocalStore(Store):
         return True
 
     def fence(self, path: str) -> None:
-        """That holder is dead."""
+        """Nothing to do: an earlier holder is dead."""
 
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
         for path in paths:

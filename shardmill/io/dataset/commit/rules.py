@@ -119,7 +119,7 @@ def _fit_holding(path: str) -> str:
 
 
 def _check_fit(dataset: str, stored: Manifest | None, intent: Intent) -> None:
-    """An append must extend the latest fit, but may have merely used one that has since grown."""
+    """Refuse an append whose fit is gone, or which extends another fit than the latest."""
     usable = {stored.fitted if stored else None}
     if stored and not intent.extends_fit:
         usable.update(map(_fit_holding, stored.fitted_files))

@@ -147,7 +147,7 @@ class Staging:
 
 @contextmanager
 def clearing_up(dataset: str) -> Iterator[None]:
-    """A failure to clear up must neither fail a finished run nor hide why a run failed."""
+    """Only warn of a failure to clear up: it must not fail a run, or hide why one failed."""
     try:
         yield
     except (OSError, ShardmillError) as error:

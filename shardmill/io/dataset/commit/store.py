@@ -45,7 +45,7 @@ class Lease(ABC):
             self.release()
 
     def is_taken(self) -> bool:
-        """Asking removes the file of a dead holder."""
+        """Whether it has a live holder. Asking removes the file of a dead one."""
         if is_free := self.try_take():
             self.release()
         return not is_free
@@ -57,7 +57,7 @@ class Store(ABC):
 
     @abstractmethod
     def names(self, folder: str) -> set[str]:
-        """Of the files and folders directly in it."""
+        """The names of the files and folders directly in it."""
 
     @abstractmethod
     def publish(self, path: str, content: bytes, version: str | None, drafts: str) -> bool:
@@ -69,7 +69,7 @@ class Store(ABC):
 
     @abstractmethod
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
-        """As many at once as is worth it."""
+        """Call `action` on each path, on as many at once as is worth it."""
 
     @abstractmethod
     def flush(self, paths: list[str]) -> None:
