@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.core.rows import Rows
 from shardmill.etl.joins import joiner
+from shardmill.etl.joins.advice import reading_table
 from shardmill.etl.joins.join import MATCHED, Join
 from shardmill.etl.joins.sort_keys import our_block, their_block
 from shardmill.etl.plan import Plan
@@ -62,7 +63,8 @@ class SampleJoins:
         keys = np.concatenate(
             [np.zeros(0, np.uint64), *(our_block([join], x)[0].keys for x in ours)]
         )
-        with naming_rows(join.table.source, self._inputs(join)):
+        table = None if join.table.is_source else join.table.name
+        with reading_table(table), naming_rows(join.table.source, self._inputs(join)):
             theirs = self._batches(self._samples[join], join.their_columns)
             blocks = map(partial(their_block, join, 0), theirs)
             return joiner.load(

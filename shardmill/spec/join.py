@@ -36,8 +36,15 @@ def _check_reach(reach: int | float | str) -> int | float | str:
     return reach
 
 
+def _check_rows(given: Any) -> Any:
+    if given != "all" and not (str(given).isdecimal() and int(given)):
+        raise ValueError("give a whole number from 1 up, or `all`")
+    return given
+
+
 JoinName = Annotated[str, AfterValidator(_check_name)]
 Time = str | Annotated[dict[str, str], Field(min_length=1, max_length=1)]
+RowCount = Annotated[Annotated[int, Field(ge=1)] | Literal["all"], BeforeValidator(_check_rows)]
 Reach = Annotated[int | float | str, BeforeValidator(_read_reach), AfterValidator(_check_reach)]
 
 
@@ -54,7 +61,7 @@ class JoinSpec(SourceSpec):
     """A time column, or {ours: theirs}: their rows strictly after our time."""
     within: Reach | None = None
     """How far in time, inclusive: such as 90m, 3h or 7d, or a number if the times are numbers."""
-    rows: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    rows: RowCount | None = None
     """The nearest so many rows, as lists in time order. Left out: one row, as single values."""
     ties: Literal["input_order"] | None = None
     """In a self join, let the place in the input decide among rows at exactly our time."""

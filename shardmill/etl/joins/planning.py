@@ -1,23 +1,23 @@
 """From a spec's `join` section to joins: their tables are opened, and their keys checked."""
 
 import math
-import re
-from bisect import bisect
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-import numpy as np
+from pydantic import TypeAdapter
 
 from shardmill.core.columns import Column
 from shardmill.core.durations import read_duration
-from shardmill.core.errors import DataError, SpecError, did_you_mean
-from shardmill.core.kernels.compiler import Ints
+from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.core.schema import FLOATS, ColumnType, Schema
+from shardmill.etl.joins.advice import in_join, reading_table
 from shardmill.etl.joins.join import Join, JoinTable
+from shardmill.etl.joins.opening import open_table
 from shardmill.etl.lookup_files import read_lines
 from shardmill.io.formats.format import Input
 from shardmill.io.formats.unify import conform
-from shardmill.io.sources.globs import real_file
 from shardmill.io.sources.source import Source
 from shardmill.spec.join import JoinSpec
 from shardmill.spec.rows import RowsSpec
@@ -40,14 +40,15 @@ def open_joins(
     for name, join in spec.join.items():
         try:
             if join.table not in tables:
-                tables[join.table], theirs = _open_table(name, spec, source, inputs)
+                with reading_table(name):
+                    tables[join.table], theirs = open_table(
+                        name, spec, source, inputs, LOADED_BYTES
+                    )
                 listed |= {name: theirs} if join.has_table else {}
             joins.append(_join(name, spec, source, tables[join.table]))
         except SpecError as error:
             inner = error.at[1:] if error.at[:1] == ("source",) else error.at
-            raise SpecError(_in_join(str(error), name), ("join", name, *inner)) from None
-        except DataError as error:
-            raise DataError(_in_join(str(error), name)) from None
+            raise SpecError(in_join(str(error), name), ("join", name, *inner)) from None
     return joins, listed
 
 
@@ -61,8 +62,8 @@ def joined_columns(joins: list[Join], source: Source) -> dict[str, JoinedColumn]
         spec = join.spec
         rows, is_future = spec.rows if isinstance(spec.rows, int) else None, spec.after is not None
         for name in _on(join, source).offered:
-            fill = spec.fill.get(own := name.partition(".")[2])
-            fill = str(fill) if own in join.fills and join.fills[own].dtype == "bytes" else fill
+            own = name.partition(".")[2]
+            fill = _as_kind(spec.fill[own], join.fills[own].type) if own in join.fills else None
             columns[name] = JoinedColumn(spec.rows is not None, rows, is_future, fill)
     return columns
 
@@ -88,38 +89,12 @@ def _on(join: Join, source: Source) -> Join:
     return replace(join, table=replace(join.table, source=source)) if join.table.is_source else join
 
 
-def _open_table(
-    name: str, spec: Spec, source: Source, inputs: list[Input]
-) -> tuple[JoinTable, list[Input]]:
-    join, theirs, ordinals = spec.join[name], source, None
-    if join.has_table:
-        table = join.in_edition(spec.source.edition).writing_to(spec.output.path)
-        theirs, listed = Source.open(table)
-        ordinals = _ordinals(inputs, listed)
-        if ordinals is not None and (
-            source.format.row_is_file or join.window != spec.source.window
-        ):
-            raise SpecError(
-                "it shares files with the source, but its rows cannot be told from ours; leave "
-                "`files` out to join the source itself"
-            )
-        inputs = listed
-    size = sum(one.size for one in inputs)
-    return JoinTable(name, theirs, size, size <= LOADED_BYTES, not join.has_table, ordinals), inputs
-
-
-def _ordinals(ours: list[Input], theirs: list[Input]) -> Ints | None:
-    """What `JoinTable.ordinals` holds."""
-    known = {real_file(file.path): one.ordinal for one in theirs for file in one.files}
-    paths = [one.path for one in theirs]
-    ordinals = np.array([known.get(real_file(one.path), ~bisect(paths, one.path)) for one in ours])
-    return ordinals if (ordinals >= 0).any() else None
-
-
 def _join(name: str, whole: Spec, source: Source, table: JoinTable) -> Join:
     spec, ours, theirs = whole.join[name], source.schema, table.source.schema
     for column in (column for column in ours if column.startswith(f"{name}.")):
         raise SpecError(f"the source has a column {column!r} already; rename the join")
+    for other in (one for one in whole.join if one != name and one.casefold() == name.casefold()):
+        raise SpecError(f"it differs from {other} only in case; rename one")
     _check_direction(spec, table, whole)
     for pair in spec.keys.items():
         _check_pair(pair, ours, theirs, "by")
@@ -159,7 +134,10 @@ def _check_pair(pair: tuple[str, str], ours: Schema, theirs: Schema, key: str) -
     kinds = []
     for name, schema, side in zip(pair, (ours, theirs), ("the source", "its table"), strict=True):
         if name not in schema:
-            raise SpecError(f"{side} has no column {name!r}; {did_you_mean(name, schema)}", (key,))
+            advice = did_you_mean(name, schema)
+            if "(" in name or "." in name:
+                advice += " (it cannot be an expression, or come from another join)"
+            raise SpecError(f"{side} has no column {name!r}; {advice}", (key,))
         if schema[name].shape:
             raise SpecError(f"{name} is {schema[name]}, and one value a row is needed", (key,))
         kinds.append(schema[name])
@@ -169,7 +147,8 @@ def _check_pair(pair: tuple[str, str], ours: Schema, theirs: Schema, key: str) -
     if families[0] != families[1]:
         raise SpecError(
             f"our {pair[0]} is {families[0]} and their {pair[1]} is {families[1]}, so none would "
-            "match; declare one type for both under `schema`, here or in `source`",
+            "match; declare one type for both under `schema`, here or in `source` (a column with "
+            "no values counts as text)",
             (key,),
         )
     return kinds
@@ -194,9 +173,10 @@ def _fill(name: str, value: object, schema: Schema) -> Column:
     kind = schema[name]
     if kind.shape:
         raise SpecError(f"{name} is {kind}, and only single values can be filled", at)
+    if kind.dtype == "bytes" and isinstance(value, bool | float):  # Its spelling is lost.
+        raise SpecError(f"{name} is text, so put the value in quotes", at)
     try:
-        given = str(value) if kind.dtype == "bytes" else value
-        column = literal_column([given], timestamps=kind.dtype == "timestamp")
+        column = literal_column([_as_kind(value, kind)], timestamps=kind.dtype == "timestamp")
         if kind.dtype in FLOATS and column.dtype != "bytes":
             return Column(kind.dtype, column.values.astype(kind.numpy))
         return conform(column, kind)
@@ -204,15 +184,23 @@ def _fill(name: str, value: object, schema: Schema) -> Column:
         raise SpecError(f"{name} is {kind}, so it cannot be {value!r}", at) from None
 
 
+def _as_kind(value: Any, kind: ColumnType) -> Any:
+    """A stand-in as its column wants it. One that a variable gives in quotes is text."""
+    if kind.dtype == "bytes":
+        return str(value)
+    if isinstance(value, str) and kind.dtype != "timestamp":
+        wanted = bool if kind.dtype == "bool" else float if kind.dtype in FLOATS else int
+        with suppress(ValueError):
+            return TypeAdapter(wanted).validate_python(value)
+    return value
+
+
 def _filter(spec: JoinSpec, whole: Spec, schema: Schema) -> Program:
-    rows = RowsSpec(filter=spec.filter, features={"_": "0"}, functions=whole.functions)
+    # Without a feature, all columns would pass through, and so count in the program's digest.
+    unused = {next((name for name in schema if "*" not in name), "_"): "0"}
+    rows = RowsSpec(filter=spec.filter, features=unused, functions=whole.functions)
     lines = partial(read_lines, whole.folder)
     program = compile_program(rows, schema, read_lines=lines, folder=whole.folder)
     if program.analyzers:
         raise SpecError("this cannot use a statistic, since joins come first", ("filter",))
     return program
-
-
-def _in_join(message: str, name: str) -> str:
-    """Advice about the keys of `source`, for those of a join."""
-    return re.sub(r"\bsource\.(?=[a-z])", f"join.{name}.", message)

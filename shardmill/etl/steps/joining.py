@@ -7,7 +7,7 @@ exchange, and the columns that ours gain return to their tasks.
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from shardmill.core.errors import DataError
@@ -15,6 +15,7 @@ from shardmill.core.rows import Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import SOURCE, Job
 from shardmill.etl.joins import joiner
+from shardmill.etl.joins.advice import in_join, reading_table
 from shardmill.etl.joins.join import Join
 from shardmill.etl.joins.sort_keys import our_block, their_block
 from shardmill.etl.progress import Advance
@@ -28,7 +29,7 @@ from shardmill.etl.tasks import ReadTask
 from shardmill.io.dataset.manifest import JoinRows
 from shardmill.io.exchange.blocks import Block
 from shardmill.io.exchange.exchange import Delivery, KeyRange
-from shardmill.io.formats.bad_records import Reject, fail, ignore
+from shardmill.io.formats.bad_records import BadRecord, Reject, fail, ignore
 
 _TASKS_PER_TABLE = 10**7  # So that each table's quarantine files have numbers of their own.
 
@@ -78,6 +79,7 @@ def load_or_send(job: Job, task: JoinTask, advance: Advance) -> Iterator[tuple[i
     source = joins[0].table.source if joins else job.plan.source
     pieces = [piece for read in task.reads for piece in read.work.load()]
     with ExitStack() as stack:
+        stack.enter_context(reading_table(None if task.table == SOURCE else task.table))
         stack.enter_context(naming_rows(source, (piece.input for piece in pieces)))
         names = [name for join in joins for name in join.their_columns]
         reject: Reject = fail
@@ -86,7 +88,7 @@ def load_or_send(job: Job, task: JoinTask, advance: Advance) -> Iterator[tuple[i
         elif job.plan.spec.on_error == "quarantine":
             number = (1 + job.plan.joins.index(joins[0])) * _TASKS_PER_TABLE + task.reads[0].number
             quarantine = Quarantine(job.destination, number, facts.counts, task.table)
-            reject = stack.enter_context(quarantine).add
+            reject = partial(_set_aside, stack.enter_context(quarantine), task.table)
         if task.sends_ours:
             names += [name for join in job.plan.joins for name in join.our_columns]
         groups = read_chunks(source, pieces, dict.fromkeys(names), reject=reject, advance=advance)
@@ -168,6 +170,10 @@ def join_rows(job: Job, totals: Totals) -> dict[str, JoinRows]:
 def _table_counts(job: Job) -> dict[str, RowCounts]:
     """What was read and rejected of each joined table but the source, by its first join."""
     return job.scratch.load("table-counts") if job.plan.joins else {}
+
+
+def _set_aside(quarantine: Quarantine, table: str, record: BadRecord) -> None:
+    quarantine.add(replace(record, detail=in_join(record.detail, table)))
 
 
 def _counting(batches: Iterable[Rows], counts: RowCounts, advance: Advance) -> Iterator[Rows]:

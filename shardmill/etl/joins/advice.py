@@ -1,0 +1,25 @@
+"""Errors about a joined table, in the terms of its join."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardmill.core.errors import DataError
+
+_SOURCE_KEY = re.compile(r"(?<![^ `])source\.(?=[a-z])")  # Not in a path, such as raw/source.csv.
+
+
+def in_join(message: str, name: str) -> str:
+    """Advice about the keys of `source`, for those of a join."""
+    return _SOURCE_KEY.sub(f"join.{name}.", message)
+
+
+@contextmanager
+def reading_table(name: str | None) -> Iterator[None]:
+    """Reword what goes wrong in the table of this join. None stands for the source."""
+    try:
+        yield
+    except DataError as error:
+        if name is None:
+            raise
+        raise DataError(in_join(str(error), name)) from None
