@@ -44,7 +44,7 @@ def compile_with_times(
 
 def _is_text_to(program: Program, name: str) -> bool:
     """Whether the column is neither a feature, nor given to a function that tells times apart."""
-    holders = set()
+    holders: set[int] = set()
     for position, node in enumerate(program.graph.nodes):
         takes_it = not holders.isdisjoint(node.inputs)
         if node.options["name"] == name if node.op == "input" else takes_it:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
@@ -140,7 +141,8 @@ def _distinct(header: list[str], path: str) -> list[str]:
     if len(header) > MAX_COLUMNS:
         raise DataError(f"{path} has more columns than the limit of {MAX_COLUMNS}")
     names = [name or f"column{index}" for index, name in enumerate(header)]
-    taken, numbers = set(names), {}
+    taken = set(names)
+    numbers: dict[str, Iterator[int]] = {}
     for index, name in enumerate(names):
         if name in numbers:
             spare = (f"{name}_{number}" for number in numbers[name])

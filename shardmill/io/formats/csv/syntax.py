@@ -47,7 +47,7 @@ def _merit(rows: Rows, syntax: Syntax) -> tuple[float, ...]:
     if usual < 2:
         return 0, max(rows.fields[:1].sum(), 1)  # Its rows are short, or it has one column.
     fits = (rows.fields >= width) & (rows.filled <= width)
-    start = np.argmax(fits & np.r_[fits[1:], True])
+    start = int(np.argmax(fits & np.r_[fits[1:], True]))
     # Where two do equally well, the one that text holds less often wins.
     rarity = _DELIMITERS.index(syntax.delimiter)
     if fits.mean() >= 0.9:
@@ -71,11 +71,11 @@ def _with_quoting(scan: Scan, sample: bytes, delimiter: str, quote: str | None) 
 def _broken(rows: Rows) -> int:
     """How many rows have a quote out of place, or another number of fields than most."""
     usual, _ = table_width(rows.fields[rows.fields > 0], rows.filled[rows.fields > 0])
-    return np.count_nonzero(rows.fields != usual)
+    return int(np.count_nonzero(rows.fields != usual))
 
 
 def _quotes_are_text(rows: Rows, sample: bytes) -> bool:
     """Tab-separated files often hold quotes as plain text. Others quote a field when they must."""
     scanned = sample[: rows.stops[-1]] if len(rows) else sample
     openings = len(re.findall(rb'(?:^|[\t\r\n]) *"', scanned))
-    return b'"' in scanned and 10 * np.count_nonzero(rows.fields < 0) >= openings
+    return b'"' in scanned and 10 * int(np.count_nonzero(rows.fields < 0)) >= openings
