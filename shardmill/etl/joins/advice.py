@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardmill.core.errors import DataError
+from shardmill.core.errors import DataError, SpecError
+from shardmill.spec.whole import Spec
 
 _SOURCE_KEY = re.compile(r"(?<![^ `])source\.(?=[a-z])")  # Not in a path, such as raw/source.csv.
 
@@ -23,3 +24,14 @@ def reading_table(name: str | None) -> Iterator[None]:
         if name is None:
             raise
         raise DataError(in_join(str(error), name)) from None
+
+
+@contextmanager
+def using_tables(spec: Spec) -> Iterator[None]:
+    """Complete an expression's advice to declare a column, which may be a joined table's."""
+    try:
+        yield
+    except SpecError as error:
+        if "source.schema" not in str(error) or not any(x.has_table for x in spec.join.values()):
+            raise
+        raise SpecError(f"{error}, or a joined one under its join's `schema`", error.at) from None
