@@ -62,7 +62,8 @@ class Gatherer:
                 else:
                     items = self._whole(own, found[own], positions)
                     results[name] = Column(items.dtype, items.values, None, offsets)
-        spans = [(matches.starts, matches.own), (matches.own + 1, matches.stops)]
+        spans = [(matches.starts, matches.own)]
+        spans += [(matches.own + 1, matches.stops)] if join.own_time else []
         nodes = {
             own: totals.totals_of(tree, self._theirs.ranks, spans)
             for own, tree in self._theirs.trees.items()

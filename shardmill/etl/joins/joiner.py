@@ -12,6 +12,7 @@ from shardmill.core.schema import Schema
 from shardmill.etl.joins.gathering import Gatherer, NameRecord, in_parts
 from shardmill.etl.joins.join import Join
 from shardmill.etl.joins.matching import Matches, match
+from shardmill.etl.joins.searching import Directory
 from shardmill.etl.joins.sort_keys import ID, OURS, SIDE, our_block, their_block
 from shardmill.etl.joins.table import SortedRows, TableBuilder, words_of
 from shardmill.io.exchange.blocks import Block
@@ -34,10 +35,7 @@ def join_loaded(
         block, usable = our_block([join], rows)
         assert block.ranks is not None
         own_times = rows.keep(usable).columns[join.own_time] if join.own_time else None
-        found = match(join, theirs, words_of(block.keys, block.ranks), own_times)
-        matches = Matches(*np.zeros((3, len(rows)), np.int64))
-        for bounds, own in zip(vars(matches).values(), vars(found).values(), strict=True):
-            bounds[usable] = own
+        matches = match(join, theirs, words_of(block.keys, block.ranks), own_times).spread(usable)
         for part, columns in in_parts([Gatherer(join, theirs, matches, name)]):
             yield rows.part(part.start, part.stop).adding(columns)
 
@@ -91,4 +89,5 @@ def load(join: Join, blocks: list[Block]) -> SortedRows:
     with closing(TableBuilder(join)) as builder:
         if blocks:
             builder.append(Block.sorted(blocks))
-        return replace(builder.rows(), is_searched_at_random=True)
+        theirs = builder.rows()
+        return replace(theirs, directory=Directory.of(theirs.words))

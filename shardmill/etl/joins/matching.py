@@ -1,11 +1,12 @@
 """Which of their sorted rows match each of ours."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from shardmill.core.columns import Column, offsets_of
-from shardmill.core.kernels.compiler import IntRows, Ints
+from shardmill.core.kernels.compiler import Flags, IntRows, Ints
 from shardmill.etl.joins.join import Join
 from shardmill.etl.joins.sort_keys import flip_negatives, time_words
 from shardmill.etl.joins.table import ID_WORD, TIME_WORD, SortedRows
@@ -25,16 +26,26 @@ class Matches:
     stops: Ints
     own: Ints
 
-    @property
+    @cached_property
     def counts(self) -> Ints:
         return self.stops - self.starts - (self.own < self.stops)
 
     def __getitem__(self, rows: slice) -> "Matches":
         return Matches(self.starts[rows], self.stops[rows], self.own[rows])
 
+    def spread(self, present: Flags) -> "Matches":
+        """A row for each flag: the next of these where it is set, and else one with no match."""
+        if present.all():
+            return self
+        bounds = np.zeros((3, len(present)), np.int64)
+        bounds[:, present] = self.starts, self.stops, self.own
+        return Matches(*bounds)
+
     def positions(self) -> tuple[Ints, Ints]:
         """All matches, row after row, and the offsets of the rows."""
         offsets = offsets_of(counts := self.counts)
+        if counts.max(initial=0) <= 1:
+            return (self.starts + (self.own == self.starts))[counts > 0], offsets
         positions = np.arange(offsets[-1]) + np.repeat(self.starts - offsets[:-1], counts)
         if (self.own < self.stops).any():
             positions += positions >= np.repeat(self.own, counts)
@@ -43,25 +54,20 @@ class Matches:
 
 def match(join: Join, theirs: SortedRows, words: IntRows, own_times: Column | None) -> Matches:
     """For our rows, given by their words and, if the join needs it, by their `own_time`."""
-
-    def find(time: Ints | int, place: Ints | int, side: str) -> Ints:
-        probes = words.copy()
-        probes[:, TIME_WORD], probes[:, ID_WORD] = time, place
-        return theirs.find(probes, side)
-
+    find = theirs.finder(words)
     direction, times = join.spec.direction, words[:, TIME_WORD]
     places = _places(join, words[:, ID_WORD])
     if direction == "after":
-        starts = find(times, places if join.spec.ties else _LAST, "right")
-        stops = find(_moved(join, times, 1), _LAST, "right")
+        starts = find(times, places + 1 if join.spec.ties else _LAST)
+        stops = find(_moved(join, times, 1), _LAST)
     else:
-        starts = find(_moved(join, times, -1), _FIRST, "left")
+        starts = find(_moved(join, times, -1), _FIRST)
         latest = _LAST if direction != "before" else places if join.spec.ties else _FIRST
-        stops = find(times, latest, "left")
+        stops = find(times, latest)
     own = stops
     if own_times is not None:
         at = time_words(own_times, join.has_float_times)
-        own, after = find(at, places, "left"), find(at, places, "right")
+        own, after = find(at, places), find(at, places + 1)
         own = np.where((starts <= own) & (own < np.minimum(after, stops)), own, stops)
     if limit := join.limit:
         limit = min(limit, len(theirs.words))

@@ -1,7 +1,7 @@
 """Their rows in order, as matching needs them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from shardmill.core.kernels.ordered import search
 from shardmill.core.schema import FLOATS
 from shardmill.etl.joins import totals
 from shardmill.etl.joins.join import Join
+from shardmill.etl.joins.searching import Directory, bisect
 from shardmill.etl.joins.sort_keys import OURS, SIDE
 from shardmill.etl.joins.spool import Spool
 from shardmill.io.exchange.blocks import Block
@@ -20,6 +21,7 @@ from shardmill.io.exchange.columns import unpack_columns
 
 # A row's words are the two halves of its key's digest, its time and its id.
 TIME_WORD, ID_WORD = 2, 3
+Find = Callable[[Ints | int, Ints | int], Ints]  # Takes times and places.
 _TOP_BIT = np.uint64(1 << 63)
 
 
@@ -37,25 +39,24 @@ class SortedRows:
     data: Bytes
     ranks: Ints  # Of each row within its key, if there are trees.
     trees: dict[str, NDArray[Any]]  # By column.
-    is_searched_at_random: bool = False
+    directory: Directory | None = None  # Without one, probes come in order.
 
-    def find(self, probes: IntRows, side: str) -> Ints:
-        """Where the probes would stand among the rows."""
-        lows, highs = np.zeros(len(probes), np.int64), np.full(len(probes), len(self.words))
-        if self.is_searched_at_random:
-            bits, starts = self._directory
-            lows = starts[(probes[:, 0] >> (64 - bits)) + (1 << (bits - 1))]
-        return search(self.words, probes, lows, highs, side)
+    def finder(self, ours: IntRows) -> Find:
+        """Gives, for each of our keys, the first row that is not below a time and a place."""
+        if self.directory:
+            bounds = self.directory.bounds(ours)
+            return lambda time, place: bisect(self.words, ours, time, place, *bounds)
+        probes = ours.copy()
+        lows, highs = np.zeros(len(ours), np.int64), np.full(len(ours), len(self.words))
+
+        def find(time: Ints | int, place: Ints | int) -> Ints:
+            probes[:, TIME_WORD], probes[:, ID_WORD] = time, place
+            return search(self.words, probes, lows, highs, "left")
+
+        return find
 
     def columns(self, join: Join, rows: Ints) -> dict[str, Column]:
         return unpack_columns(join.carried, self.data, self.offsets[rows] - self.offsets[0])
-
-    @cached_property
-    def _directory(self) -> tuple[int, Ints]:
-        """Where the digests begin that share their first so many bits. It spares a long search."""
-        bits = max(len(self.words).bit_length() - 1, 1)
-        firsts = np.arange(-1 << (bits - 1), 1 << (bits - 1)) << (64 - bits)
-        return bits, self.words[:, 0].searchsorted(firsts)
 
 
 class TableBuilder:
