@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import pytest
 import tensorflow as tf
 import xxhash
 
-from examples.flights.raw_flights import read_flights
+from examples.flights.raw_flights import PACKAGED, read_flights
+from tests import jobs
 
 DEMO = Path(__file__).parent.parent / "examples" / "flights" / "demo.py"
 ROWS = 5_000
@@ -81,6 +83,53 @@ def test_the_dataset_is_what_pandas_computes(demo, dataset):
         np.testing.assert_allclose(in_order(actual), in_order(expected[split]), 1e-6, 1e-6)
 
 
+def expected_joined(rows):
+    """The rows of flights-joined.yaml, with their splits."""
+    read = partial(pd.read_csv, parse_dates=["time_hour"])
+    flights = read(PACKAGED / "flights.csv.zip", nrows=rows).sort_values("time_hour", kind="stable")
+    weather = read(PACKAGED / "weather.csv").sort_values("time_hour", kind="stable")
+    planes = pd.read_csv(PACKAGED / "planes.csv", usecols=["tailnum", "seats"])
+    flights = flights.dropna(subset=["tailnum", "dep_delay"]).merge(planes, "left", "tailnum")
+    flights = pd.merge_asof(
+        flights, weather, "time_hour", by="origin", tolerance=pd.Timedelta("3h")
+    )
+    # An aircraft's flights in one hour all look back from the first of them.
+    firsts = (
+        flights.index.to_series().groupby([flights.tailnum, flights.time_hour]).transform("min")
+    )
+    by_plane = flights.groupby("tailnum")
+    delays, stops = (
+        pd.concat([by_plane[name].shift(back) for back in range(5, 0, -1)], axis=1).loc[firsts]
+        for name in ("dep_delay", "dest")
+    )
+    splits, is_kept = flights.tailnum.map(split_of), flights.arr_delay.notna()
+    train = flights[is_kept & (splits == "train")]
+    known = train.groupby("dest").size().sort_values(kind="stable").index[::-1]
+    ids = known.get_indexer(stops.to_numpy().ravel()).reshape(-1, 5) % (len(known) + 1) + 1
+    joined = {
+        "late": flights.arr_delay > 15,
+        "route": np.where(stops.isna(), 0, ids).tolist(),
+        "seats": (flights.seats - train.seats.mean()) / train.seats.std(ddof=0),
+        "wind": flights.wind_speed,
+        "usual_delay": delays.mean(axis=1).to_numpy(),
+    }
+    return pd.DataFrame(joined).fillna(0).assign(split=splits)[is_kept]
+
+
+def assert_joined_as_in_pandas(dataset, rows):
+    for split, expected in expected_joined(rows).groupby("split"):
+        matrices = []
+        for table in (jobs.read_split(dataset, split), expected):
+            scalars = table[["late", "seats", "wind", "usual_delay"]].to_numpy(np.float32)
+            matrix = np.column_stack([table.route.tolist(), scalars])
+            matrices.append(matrix[np.lexsort(matrix.T)])
+        np.testing.assert_allclose(*matrices, 1e-6, 1e-6)
+
+
+def test_the_joined_dataset_is_what_pandas_computes(demo):
+    assert_joined_as_in_pandas(demo[0] / "out" / "flights-joined", ROWS)
+
+
 def test_a_missing_value_is_an_absent_feature_in_the_raw_records(demo):
     shards = sorted(str(path) for path in demo[0].glob("raw/*.tfrecord"))
     records = tf.data.TFRecordDataset(shards).as_numpy_iterator()
@@ -93,6 +142,6 @@ def test_a_missing_value_is_an_absent_feature_in_the_raw_records(demo):
 def test_the_demo_shows_a_batch_and_runs_again(demo):
     folder, printed = demo
     for output in (printed, run_demo(folder)):
-        header, *batch = output.split("4. A batch")[1].split("\n\n")[0].splitlines()[1:]
+        header, *batch = output.split("5. A batch")[1].split("\n\n")[0].splitlines()[1:]
         assert set(header.split()) == set(OUTPUTS)
         assert len(batch) == 5

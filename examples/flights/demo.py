@@ -8,35 +8,44 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from raw_flights import write_raw
+from raw_flights import copy_tables, write_raw
 
 import shardmill
 
 HERE = Path(__file__).resolve().parent
-SPECS = {"flights.yaml": "TFRecords", "flights-arrays.yaml": ".npy arrays"}
+SPECS = {
+    "flights.yaml": "From the TFRecords",
+    "flights-arrays.yaml": "From the .npy arrays",
+    "flights-joined.yaml": "Joined to the planes, the weather and their own past",
+}
 
 
 def main(folder: Path, rows: int | None) -> None:
-    say(f"1. Writing the flights to {folder / 'raw'}, as TFRecords and as .npy arrays")
+    say(f"1. Writing the flights to {folder / 'raw'}, as TFRecords, .npy arrays and CSV")
     flights = write_raw(folder / "raw", rows)
+    copy_tables(folder / "raw" / "tables", rows)
     gaps = flights.isna().any(axis="columns").sum()
     print(f"{len(flights):,} flights, {gaps:,} of them with missing values")
 
-    for step, (name, source) in enumerate(SPECS.items(), start=2):
+    for step, (name, title) in enumerate(SPECS.items(), start=2):
         spec = folder / name
         if not spec.exists():
             shutil.copy(HERE / name, spec)
-        say(f"{step}. From the {source}: shardmill run {spec} --overwrite")
+        say(f"{step}. {title}: shardmill run {spec} --overwrite")
         job = subprocess.run([sys.executable, "-m", "shardmill", "run", spec, "--overwrite"])
         if job.returncode:
             sys.exit(job.returncode)
 
-    dataset = folder / "out" / "flights"
-    say(f'4. A batch: shardmill.load("{dataset}", "train", batch_size=5, label="late")')
-    features, late = next(iter(shardmill.load(dataset, "train", batch_size=5, label="late")))
-    batch = pd.DataFrame({name: values.numpy() for name, values in features.items()})
-    print(batch.assign(late=late.numpy()).to_string(index=False, float_format="{:.3f}".format))
+    show_batch("5. A batch", folder / "out" / "flights")
+    show_batch("6. A joined batch", folder / "out" / "flights-joined")
     say(f"Now edit {folder / 'flights.yaml'}, and run step 2 again.")
+
+
+def show_batch(title: str, dataset: Path) -> None:
+    say(f'{title}: shardmill.load("{dataset}", "train", batch_size=5, label="late")')
+    features, late = next(iter(shardmill.load(dataset, "train", batch_size=5, label="late")))
+    batch = pd.DataFrame({name: list(values.numpy()) for name, values in features.items()})
+    print(batch.assign(late=late.numpy()).to_string(index=False, float_format="{:.3f}".format))
 
 
 def say(text: str) -> None:
