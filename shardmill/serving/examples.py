@@ -30,7 +30,9 @@ def parse(
     parsed = tf.io.parse_example(serialized, features)
     for name in inputs.keys() & set(raw_encoded):
         parsed[name] = _decode(name, parsed[name], inputs[name], name in ragged)
-    return parsed
+    # In their own dtype, floats share the trace of raw tensors. Widening them cannot fail.
+    widened = (name for name, kind in inputs.items() if kind.dtype == "float64")
+    return parsed | {name: tf.cast(parsed[name], tf.float64) for name in widened}
 
 
 def _decode(name: str, strings: tf.RaggedTensor, kind: ColumnType, ragged: bool) -> tf.Tensor:

@@ -1,11 +1,13 @@
 """Dense, ragged and sparse tensors as columns, and columns as tensors again."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from shardmill.core.columns import Column
+from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import DataError
 from shardmill.core.schema import ColumnType
 from shardmill.serving.tensor_backend import TensorBackend
@@ -24,7 +26,8 @@ def as_tensor(name: str, value: Any, kind: ColumnType) -> Any:
         items = value.values.to_tensor() if value.ragged_rank > 1 else value.values
         if value.ragged_rank > 1 and None in value.shape[2:]:
             raise DataError(f"{name!r} must be {kind} in each row, but it has two ragged axes")
-        items = tf.ensure_shape(items, [None, *value.shape[2:]])
+        if value.ragged_rank > 1:
+            items = tf.ensure_shape(items, [None, *value.shape[2:]])
         offsets = tf.cast(value.row_splits, tf.int64)
         return tf.RaggedTensor.from_row_splits(items, offsets, validate=False)
     if not isinstance(value, list | tuple):
@@ -36,14 +39,19 @@ def as_tensor(name: str, value: Any, kind: ColumnType) -> Any:
     )
 
 
-def count_rows(tensor: Any) -> tf.Tensor:
-    if isinstance(tensor, tf.RaggedTensor):
-        return tensor.nrows()
-    if tf.is_tensor(tensor) and tensor.shape.rank == 0:
+def count_rows(tensors: Iterable[Any]) -> tf.Tensor:
+    """The rows of each tensor, at one op for each."""
+    is_ragged, dense = [], []
+    for tensor in tensors:
+        is_ragged.append(isinstance(tensor, tf.RaggedTensor))
+        dense.append(tensor.row_splits if is_ragged[-1] else tf.convert_to_tensor(tensor))
+    if not all(tensor.shape.rank for tensor in dense):
         raise DataError(
             "give a batch of rows, even if it has only one; batch a dataset, then map it"
         )
-    return tf.shape(tensor, tf.int64)[0]
+    firsts = offsets_of(np.array([tensor.shape.rank for tensor in dense]))[:-1]
+    shapes = [tf.raw_ops.Shape(input=tensor, out_type=tf.int64) for tensor in dense]
+    return tf.gather(tf.concat(shapes, 0), firsts) - np.array(is_ragged, np.int64)
 
 
 def to_column(
@@ -81,7 +89,8 @@ def _in_rows(xp: TensorBackend, name: str, tensor: Any, kind: ColumnType) -> Col
         with tf.control_dependencies(xp.checks[-1:]):
             values, offsets = tf.reshape(values, [-1, *kind.item_shape]), offsets // kind.width
     elif shape.is_compatible_with(kind.item_shape):
-        values = tf.ensure_shape(values, [None, *kind.item_shape])
+        if not shape.is_fully_defined():
+            values = tf.ensure_shape(values, [None, *kind.item_shape])
     elif shape.is_compatible_with([kind.width]):
         values = with_item_shape(xp, values, kind.item_shape)
     else:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 from shardmill.core.columns import Column
@@ -23,6 +24,7 @@ with from_extra("tensorflow"):
         to_column,
         to_tensor,
     )
+    from shardmill.serving.tensor_scalars import scalar_columns
     from shardmill.serving.twins import TwinBackend
 
 Tensors = dict[str, Any]  # Dense or ragged.
@@ -56,7 +58,7 @@ class TensorTransform:
         given = by_name(tensors, needed)
         inputs = [as_tensor(name, given[name], kind) for name, kind in needed.items()]
         if not inputs:  # Bare statistics need only the batch size.
-            inputs = [tf.zeros([count_rows(next(iter(given.values())))])]
+            inputs = [tf.zeros(count_rows(islice(given.values(), 1)))]
         outputs = self.function([_spec_of(tensor) for tensor in inputs], labels)(inputs)
         return dict(zip(features, outputs, strict=True))
 
@@ -76,10 +78,10 @@ class TensorTransform:
     def _features(self, tensors: list[Any], labels: bool) -> list[Any]:
         features = self.served.features(labels)
         given = dict(zip(self.served.inputs(features.values()), tensors, strict=False))
-        counts = [count_rows(tensor) for tensor in tensors]
+        counts = count_rows(tensors)
         xp = TwinBackend(counts[0])
         # Broadcasting would hide an input that has one row.
-        xp.require(tf.reduce_all(tf.stack(counts) == xp.rows), "the inputs differ in batch size")
+        xp.require(tf.reduce_all(counts == xp.rows), "the inputs differ in batch size")
         results = self._evaluate(xp, features, given, self.served.missing_if_nan)
         partial = {
             name: features[name]
@@ -105,9 +107,12 @@ class TensorTransform:
         given: Tensors,
         missing_if_nan: Collection[str],
     ) -> dict[str, Column]:
-        columns = {
+        kinds = self.served.inputs(features.values())
+        columns = scalar_columns(xp, given, kinds, missing_if_nan)
+        columns |= {
             name: to_column(xp, name, given[name], kind, nan_is_missing=name in missing_if_nan)
-            for name, kind in self.served.inputs(features.values()).items()
+            for name, kind in kinds.items()
+            if name not in columns
         }
         results = self.served.evaluate(xp, list(features.values()), columns)
         return dict(zip(features, results, strict=True))
@@ -117,7 +122,7 @@ class TensorTransform:
         names: list[str] = []
 
         def trace(tensors: Tensors) -> None:
-            xp = TwinBackend(count_rows(next(iter(tensors.values()))))
+            xp = TwinBackend(count_rows(tensors.values())[0])
             results = self._evaluate(xp, features, tensors, ())
             names.extend(name for name, column in results.items() if column.valid is None)
 

@@ -78,3 +78,16 @@ def test_a_large_vocabulary_is_exported(make_transform, tmp_path):
     served = tf.saved_model.load(tmp_path)
     found = served({"k": tf.constant(tokens["k"])})["out"].numpy()
     assert found.tolist() == transform.apply(tokens)["out"].tolist()
+
+
+def test_many_ragged_scalars_keep_their_own_values_and_names(make_transform):
+    rows = np.random.default_rng(0).choice([None, 1.0, 2.0, 3.0], (6, 9)).tolist()
+    data = {f"x{at}": values for at, values in enumerate(rows)}
+    transform = make_transform({name: f"{name} * 2" for name in data}, data)
+    lists = {name: [[] if one is None else [one] for one in data[name]] for name in data}
+    raw = {name: ragged(lists[name], tf.float64) for name in data}
+    for name, found in transform.apply_tensors(raw).items():
+        assert found.to_list() == [[2 * one for one in row] for row in lists[name]]
+    for wrong, message in (([[1, 2]] * 9, "in the input x4"), ([[1]], "differ in batch size")):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            transform.apply_tensors(raw | {"x4": ragged(wrong, tf.float64)})
