@@ -1,0 +1,124 @@
+"""shardmill beside Polars on a look-up, an as-of join and a 7-day mean, at two sizes."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+import shardmill
+from benchmarks.etl import announce
+from benchmarks.etl_report import Figures
+from benchmarks.joins_workload import CASES, ITEMS, spec, write_inputs
+from benchmarks.measure import (
+    WORK,
+    ProcessFailed,
+    clear_output,
+    compile_code,
+    median,
+    run_job,
+    run_python,
+)
+from benchmarks.tables import at_most, print_table
+
+COMPARED, WINDOWS = ("lookup", "as_of", "rolling"), ("short", "long")
+TIME_LIMIT, MEMORY_LIMIT, GROWTH_LIMIT = 2, 1000, 12
+WHAT_RUNS = f"""
+The look-up is into {ITEMS:,} rows, and the as-of join into one row for every ten events.
+One user has half the events. Times are of whole processes, and memory is the sum of their peaks.
+Polars scans the columns that it needs from the same Parquet files; runs `join`, `join_asof` or
+`rolling_mean_by` over each user; shuffles the result in memory; and writes uncompressed Parquet,
+having no TFRecord writer. It is told that the files are in time order, and does not check that a
+look-up's keys are unique. shardmill assumes neither, shuffles on disk, and writes TFRecords."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.joins", description=__doc__)
+    parser.add_argument("--events", type=int, default=10_000_000, help="and a tenth as many")
+    parser.add_argument("--cores", type=int, default=2, help="for both; default: two")
+    parser.add_argument("--repeats", type=int, default=1, help="of each; the median counts")
+    options = parser.parse_args()
+
+    compile_code()
+    figures: Figures = {"polars": version("polars"), **vars(options)}
+    for size, events in {"small": options.events // 10, "large": options.events}.items():
+        write_inputs(folder := WORK / f"joins-{events}", events)
+        figures[size] = {
+            case: measure(case, folder, options.cores, options.repeats)
+            for case in COMPARED + WINDOWS * (size == "large")
+        }
+        for output in ("out", "polars"):
+            shutil.rmtree(folder / output)
+    (saved := WORK / "joins.json").write_text(json.dumps(figures, indent=1) + "\n")
+    print_report(figures)
+    print(f"\nSaved in {os.path.relpath(saved)}")
+
+
+def measure(case: str, folder: Path, cores: int, repeats: int) -> Figures:
+    """Both contenders in turns, or for a case that Polars does not run, only shardmill."""
+    label, ours, theirs = f"{folder.name}, {CASES[case][0]}", [], []
+    for _ in range(repeats):
+        cost = run_job(spec(case, folder), workers=cores, cores=cores)
+        ours.append(announce(f"{label}: shardmill", cost))
+        if case in COMPARED:
+            clear_output(folder / "polars")
+            peer = "-m", "benchmarks.peers.polars_joins", case, folder / "raw", folder / "polars"
+            theirs.append(announce(f"{label}: Polars", run_python(*peer, cores=cores)[0]))
+    if not theirs:
+        return {"shardmill": asdict(median(ours))}
+    announce(f"{label}: outputs", check_outputs(folder))
+    return {"shardmill": asdict(median(ours)), "polars": asdict(median(theirs))}
+
+
+def check_outputs(folder: Path) -> str:
+    """Compare every row, and raise if one differs."""
+    ours, theirs = shardmill.read(folder / "out", "train"), pq.read_table(folder / "polars")
+    orders = [table["event"].to_numpy().argsort() for table in (ours, theirs)]
+    for name in theirs.column_names:
+        pair = (t[name].to_numpy()[order] for t, order in zip((ours, theirs), orders, strict=True))
+        np.testing.assert_allclose(*pair, rtol=1e-5 * (name == "value"), err_msg=name)
+    return f"equal in all {len(ours):,} rows, {ours['value'].null_count:,} of them unmatched"
+
+
+def print_report(figures: Figures) -> None:
+    small, large, events = figures["small"], figures["large"], figures["events"]
+    names = "shardmill", f"Polars {figures['polars']}"
+    labels = [f"{name}, {count:,} events" for count in (events // 10, events) for name in names]
+    columns = [[*labels, "our time in its", "our memory", "ten times the events take"]]
+    for case in COMPARED:
+        costs = [size[case][name] for size in (small, large) for name in ("shardmill", "polars")]
+        first, _, ours, theirs = costs
+        columns.append(
+            [
+                *map(_cost, costs),
+                at_most(ours["seconds"] / theirs["seconds"], TIME_LIMIT),
+                at_most(ours["peak_mb"], MEMORY_LIMIT, " MB"),
+                at_most(ours["seconds"] / first["seconds"], GROWTH_LIMIT),
+            ]
+        )
+    header = ["", *(CASES[case][0] for case in COMPARED)]
+    print_table(f"Joins, on {figures['cores']} cores", header, list(zip(*columns, strict=True)))
+    print(WHAT_RUNS)
+    short, long = (large[case]["shardmill"] for case in WINDOWS)
+    print_table(
+        f"length, row_mean and row_std of each user's last rows, {events:,} events",
+        [*(CASES[case][0] for case in WINDOWS), "the longer takes"],
+        [[_cost(short), _cost(long), at_most(long["seconds"] / short["seconds"], None)]],
+    )
+
+
+def _cost(cost: Figures) -> str:
+    return f"{cost['seconds']:.1f} s, {cost['peak_mb']:,.0f} MB"
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ProcessFailed as error:
+        sys.exit(str(error))
