@@ -11,9 +11,12 @@ import os
 import shutil
 import statistics
 import time
+from functools import partial
 
 import keras
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import tensorflow as tf
 
 import shardmill
@@ -197,6 +200,27 @@ def compare_waiting(datasets, steps):
     print_table(f"Training on {device}", ["Pipeline", "ms/step", "Waiting for input"], rows)
 
 
+def compare_export(columns):
+    """By hand there is one entry, where an export has five and checks its inputs."""
+    folder, rng = FOLDER / "wide", np.random.default_rng(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    table = pa.table({f"x{number}": rng.normal(size=100) for number in range(columns)})
+    pq.write_table(table, folder / "raw.parquet")
+    spec = {"source": {"files": str(folder / "raw.parquet")}}
+    spec |= {"features": {"*": 'z_score(cols("x*"))'}, "output": {"path": str(folder / "out")}}
+    transform = shardmill.load_transform(run_job(spec))
+    exports = {
+        "by hand, one signature": partial(input_peers.export_z_scores, table),
+        "export": transform.export,
+    }
+    rows = []
+    for name, export in exports.items():
+        start = time.perf_counter()
+        export(str(folder / name))
+        rows.append([name, f"{time.perf_counter() - start:.1f}"])
+    print_table(f"Exporting {columns:,} z-scores", ["SavedModel", "s"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="a tenth of the data, for tuning")
@@ -226,6 +250,7 @@ def main():
     one_batch = next(iter(endless["load, shuffled"]))
     endless["no input: one batch, repeated"] = tf.data.Dataset.from_tensors(one_batch).repeat()
     compare_waiting(endless, 100 * scale)
+    compare_export(200 * scale)
 
 
 if __name__ == "__main__":

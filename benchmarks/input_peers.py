@@ -17,6 +17,20 @@ def parsed(dataset, features, batch_size, *, shuffle=False):
     return batches.map(lambda b: tf.io.parse_example(b, features), AUTOTUNE).prefetch(AUTOTUNE)
 
 
+def export_z_scores(table, folder):
+    """A SavedModel with one signature, which scales each column of the table."""
+    columns = {name: table[name].to_numpy() for name in table.column_names}
+
+    def scale(**inputs):
+        return {
+            name: (x - columns[name].mean()) / columns[name].std() for name, x in inputs.items()
+        }
+
+    specs = {name: tf.TensorSpec([None], tf.float64) for name in columns}
+    signature = tf.function(scale, autograph=False).get_concrete_function(**specs)
+    tf.saved_model.save(tf.Module(), folder, signature)
+
+
 def views_by_image(records, batch_size):
     """What `paired_views` does by default, one image at a time with `tf.image`."""
 
