@@ -1,6 +1,6 @@
 import pytest
 
-from shardmill.etl.joins import gathering, planning, spool
+from shardmill.etl.joins import gathering, joiner, planning, spool
 from shardmill.io.exchange import local, shuffle, spills
 
 
@@ -8,6 +8,7 @@ from shardmill.io.exchange import local, shuffle, spills
 def strategy(request, monkeypatch):
     """Sizes so small that a sorted join has many ranges, and a frequent key many blocks."""
     monkeypatch.setattr(gathering, "PART_BYTES", 3000)
+    monkeypatch.setattr(joiner, "STEP_ROWS", 19)
     if request.param == "sorted":
         monkeypatch.setattr(planning, "LOADED_BYTES", -1)
         monkeypatch.setattr(spool, "MEMORY_BYTES", 500)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmill.core.kernels.compiler import IntRows, Ints
+from shardmill.core.kernels.compiler import Ints
 from shardmill.core.rows import Rows
 from shardmill.core.schema import Schema
 from shardmill.etl.joins.gathering import Gatherer, NameRecord, in_parts
@@ -17,6 +17,8 @@ from shardmill.etl.joins.sort_keys import ID, OURS, SIDE, our_block, their_block
 from shardmill.etl.joins.table import SortedRows, TableBuilder, words_of
 from shardmill.io.exchange.blocks import Block
 from shardmill.io.exchange.columns import pack_columns, spread, unpack_columns
+
+STEP_ROWS = 1 << 16  # Matching takes some 300 bytes a row, so a large block goes in steps.
 
 
 def load_all(joins: list[Join], batches: Iterable[Rows]) -> dict[str, SortedRows]:
@@ -52,21 +54,12 @@ def join_sorted(
             order = block.order()
             sides = block.ranks[order, SIDE] & OURS
             for number, builder in enumerate(builders):
-                builder.append(block.take(order[sides == number]))
-            own = order[sides == OURS]
-            ranks: IntRows = block.ranks.take(own, axis=0)
-            words = words_of(block.keys[own], ranks)
-            times = unpack_columns(carried, block.data, block.offsets[own])
-            gatherers = [
-                Gatherer(
-                    join, theirs, match(join, theirs, words, times.get(join.own_time or "")), name
-                )
-                for join, theirs in zip(joins, map(TableBuilder.rows, builders), strict=True)
-            ]
-            for part, columns in in_parts(gatherers):
-                ids = ranks[part, ID].astype(np.uint64)
-                yield Block(ids, *pack_columns(list(columns.values()), len(ids)))
-            del gatherers  # They hold the spools' pages.
+                for rows in _in_steps(order[sides == number]):
+                    builder.append(block.take(rows))
+            for rows in _in_steps(order[sides == OURS]):
+                tables = {join: one.rows() for join, one in zip(joins, builders, strict=True)}
+                yield from _results(tables, carried, name, block.take(rows))
+                del tables  # They hold the spools' pages.
             for builder in builders:
                 builder.keep_last_key()
 
@@ -85,9 +78,31 @@ def join_returned(joins: list[Join], found: Iterable[tuple[Rows, Block, Ints]]) 
 
 
 def load(join: Join, blocks: list[Block]) -> SortedRows:
-    """A table in memory, from its rows in any order."""
+    """A table in memory, from its rows in any order. It empties `blocks`."""
     with closing(TableBuilder(join)) as builder:
         if blocks:
-            builder.append(Block.sorted(blocks))
+            block = Block.sorted(blocks)
+            blocks.clear()
+            for start in range(0, len(block), STEP_ROWS):
+                builder.append(block.part(start, min(start + STEP_ROWS, len(block))))
         theirs = builder.rows()
         return replace(theirs, directory=Directory.of(theirs.words))
+
+
+def _in_steps(rows: Ints) -> Iterator[Ints]:
+    return (rows[start : start + STEP_ROWS] for start in range(0, len(rows), STEP_ROWS))
+
+
+def _results(
+    tables: dict[Join, SortedRows], carried: Schema, name: NameRecord, ours: Block
+) -> Iterator[Block]:
+    """The columns for a sorted block of our rows."""
+    assert ours.ranks is not None
+    words, ids = words_of(ours.keys, ours.ranks), ours.ranks[:, ID].astype(np.uint64)
+    times = unpack_columns(carried, ours.data, ours.offsets[:-1])
+    gatherers = [
+        Gatherer(join, theirs, match(join, theirs, words, times.get(join.own_time or "")), name)
+        for join, theirs in tables.items()
+    ]
+    for part, columns in in_parts(gatherers):
+        yield Block(ids[part], *pack_columns(list(columns.values()), len(ids[part])))
