@@ -48,6 +48,18 @@ def distinct_keys(folder: Path, keys: int) -> Spec:
     return workloads.spec("keyed", folder)
 
 
+def distinct_tokens(folder: Path, tokens: int) -> Spec:
+    """Lists of tokens that all differ, of which a fiftieth is kept."""
+    rows = tokens // 50 // 10
+    for part in range(10):
+        ids = np.arange(rows) + part * rows
+        numbers = np.arange(50 * ids[0], 50 * ids[-1] + 50) * 2_654_435_761 % 2**32
+        lists = pa.LargeListArray.from_arrays(np.arange(rows + 1) * 50, words("w", numbers))
+        pq.write_table(pa.table({"id": ids, "tokens": lists}), _raw(folder) / f"{part}.parquet")
+    features = {"tokens": f'vocabulary(tokens, top_k={tokens // 50}, fit="all")'}
+    return _spec_by_id(folder, features) | {"source": {"files": str(_raw(folder))}}
+
+
 def hot_key(folder: Path, rows: int) -> Spec:
     """The keyed job with 90% of the rows under one key."""
 
@@ -153,7 +165,8 @@ CASES = {
     "keyed": Case(partial(workload, "keyed"), 10_000_000, "rows", 1.3, 1_000),
     "one-file": Case(one_file, 10_000_000, "rows", 1.3, 1_000),
     "columns": Case(many_columns, 2_000, "columns"),
-    "keys": Case(distinct_keys, 5_000_000, "keys"),
+    "keys": Case(distinct_keys, 5_000_000, "keys", peak_mb_limit=1_000),
+    "tokens": Case(distinct_tokens, 50_000_000, "tokens", peak_mb_limit=1_500),
     # Only 73% of the rows are kept and in train, so this many give a fit over a million keys.
     "million-keys": Case(distinct_keys, 1_400_000, "keys", peak_mb_limit=2_000),
     "hot-key": Case(hot_key, 2_000_000, "rows"),

@@ -1,8 +1,11 @@
 """A run's statistics, as its workers get them."""
 
+import hashlib
 import threading
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 from shardmill.etl.plan import Plan
 from shardmill.io.dataset.fitted import Fitted
@@ -10,16 +13,18 @@ from shardmill.io.storage.scratch import Scratch
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.refit import Refit
 
+_SHARED_BYTES = 8 << 20  # Each process indexes a smaller table faster than it would wait for one.
+
 
 class Statistics:
-    """The tables of an earlier fit and of each finished phase. A process loads each once.
+    """The tables of an earlier fit and of each finished phase. A machine holds each once.
 
     They pass through files, because Beam's Dask runner would fit a side input again for each task.
     """
 
     def __init__(self, plan: Plan, scratch: Scratch) -> None:
         self._plan, self._scratch = plan, scratch
-        self._phases: list[dict[int, Table]] = []
+        self._loaded: list[dict[int, Table]] = []  # The earlier fit's, then those of each phase.
         self._loading = threading.Lock()
 
     @cached_property
@@ -36,18 +41,27 @@ class Statistics:
     def before(self, phase: int) -> dict[int, Table]:
         """All that are known when a phase begins."""
         with self._loading:
-            tables = dict(self.refit.kept) if self.refit else {}
-            for number in range(len(self._phases), phase):
-                self._phases.append(self._scratch.load(f"phase-{number}"))
-        for known in self._phases[:phase]:
-            tables |= known
-        return tables
+            for number in range(len(self._loaded) - 1, phase):
+                tables = self._scratch.load(f"phase-{number}") if number >= 0 else self._kept()
+                self._loaded.append({at: self._sharing(at, one) for at, one in tables.items()})
+        return {at: table for tables in self._loaded[: phase + 1] for at, table in tables.items()}
 
     def all(self) -> dict[int, Table]:
         return self.before(len(self._plan.phases))
 
-    def size(self) -> int:
-        """The bytes of those that are known by now."""
-        phases = range(len(self._plan.phases))
-        finished = sum(self._scratch.has(f"phase-{phase}") for phase in phases)
-        return sum(table.nbytes for table in self.before(finished).values())
+    def _kept(self) -> dict[int, Table]:
+        if not self._plan.earlier_fit:
+            return {}
+        return self._scratch.share("kept", lambda: self.refit and self.refit.kept)
+
+    def _sharing(self, position: int, table: Table) -> Table:
+        if table.nbytes <= _SHARED_BYTES:
+            return table
+        return replace(table, share=partial(_share_derived, self._scratch, position))
+
+
+def _share_derived(
+    scratch: Scratch, position: int, name: Hashable, compute: Callable[[], Any]
+) -> Any:
+    digest = hashlib.sha256(repr(name).encode()).hexdigest()
+    return scratch.share(f"derived-{position}-{digest}", compute)

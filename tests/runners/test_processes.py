@@ -56,15 +56,6 @@ def test_processes_read_and_write_gcs(flights, gcs, handed_over):
     assert "write" in handed_over
 
 
-def test_large_statistics_are_not_copied_to_each_process(
-    flights, tmp_path, handed_over, monkeypatch
-):
-    monkeypatch.setattr(local, "_COPIED_STATISTICS_BYTES", 100)
-    shardmill.run(flights.copy_to(tmp_path), workers=2)
-    flights.assert_written(tmp_path)
-    assert set(handed_over) == {"cut", "summarise"}
-
-
 def test_bad_data_in_a_process_is_named(tmp_path, handed_over):
     np.save(tmp_path / "a.npy", [1.0, np.nan])
     spec = {

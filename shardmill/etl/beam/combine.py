@@ -1,4 +1,4 @@
-"""The one `CombineFn` that merges the summaries of every analyzer."""
+"""The `CombineFn` that merges summaries in a pipeline that has no scratch to send them to."""
 
 from collections.abc import Iterable
 
@@ -10,12 +10,6 @@ from shardmill.transforms.expressions.table import Table
 
 class MergeSummaries(beam.CombineFn):
     """Drives any analyzer. Its output is the statistics of one bucket of keys."""
-
-    def __init__(self, coder: beam.coders.Coder | None = None) -> None:
-        self._coder = coder
-
-    def get_accumulator_coder(self) -> beam.coders.Coder:
-        return self._coder or super().get_accumulator_coder()
 
     def create_accumulator(self) -> Accumulator | None:
         return None

@@ -9,8 +9,6 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.etl.beam.by_file import ByFile
-from shardmill.etl.beam.combine import MergeSummaries
 from shardmill.etl.beam.dofns import (
     CutInputs,
     FilterAndHashKeys,
@@ -21,7 +19,7 @@ from shardmill.etl.beam.dofns import (
     ReadTrainRows,
     WriteShards,
 )
-from shardmill.etl.beam.stages import ExchangeRows, Gather, Receive, Spread
+from shardmill.etl.beam.stages import AddUp, ExchangeRows, Gather, Receive, Spread
 from shardmill.etl.beam.workers import Workers
 from shardmill.etl.job import Job, StagedJob
 from shardmill.etl.steps import (
@@ -110,14 +108,15 @@ class Fit(_Stage):
 
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
         job, workers, phase = self._job, self._workers, self._phase
-        coder = ByFile(job.exchange.scratch)
         return (
             ready
             | Tasks(job, workers, f"fit {phase + 1}")
             | beam.ParDo(FilterSplitAndSummarise(job, phase, workers))
-            | beam.CombinePerKey(MergeSummaries(coder))
-            | "Encode" >> beam.Map(coder.encode)
-            | "Save" >> Gather(job.bind(_save_statistics, phase, coder))
+            | beam.CombinePerKey(AddUp())
+            | beam.MapTuple(fitting.conclude_or_send)
+            | ExchangeRows(job.exchange, f"summaries {phase + 1}", job.bind(fitting.key_ranges))
+            | "Merge" >> self._receiving(fitting.conclude_range)
+            | "Save" >> Gather(job.bind(fitting.save_statistics, phase))
         )
 
 
@@ -214,7 +213,3 @@ def _begin(job: Job, workers: Workers, stage: str, list_tasks: _ListTasks, _: An
     tasks = list_tasks(job)
     workers.begin(stage, sum(task.size for task in tasks))
     return workers.share(tasks)
-
-
-def _save_statistics(job: Job, phase: int, coder: ByFile, buckets: Iterable[bytes]) -> None:
-    fitting.save_statistics(job, phase, map(coder.decode, buckets))

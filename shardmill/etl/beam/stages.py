@@ -63,7 +63,7 @@ class ExchangeRows(beam.PTransform):
             sent
             # In groups, so that no element lists all spills and no one worker adds up all facts.
             | "Group" >> beam.MapTuple(_by_group)
-            | "Add up" >> beam.CombinePerKey(_AddUp())
+            | "Add up" >> beam.CombinePerKey(AddUp())
             | "Plan" >> Gather(self._dispatch)
             | Spread()
             | "Route" >> beam.FlatMap(self._exchange.route)
@@ -89,12 +89,14 @@ class _Finish(beam.DoFn):
         yield self._finish(group[1])
 
 
-class _AddUp(beam.CombineFn):
+class AddUp(beam.CombineFn):
+    """The sum of values that have `+`."""
+
     def create_accumulator(self) -> Any:
         return None
 
-    def add_input(self, total: Any, sent: Any) -> Any:
-        return sent if total is None else total + sent
+    def add_input(self, total: Any, value: Any) -> Any:
+        return value if total is None else total + value
 
     def merge_accumulators(self, totals: Any) -> Any:
         return reduce(self.add_input, filter(None, totals), None)

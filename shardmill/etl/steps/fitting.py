@@ -1,21 +1,91 @@
-"""A phase: the pass that summarises rows for some analyzers, and the end that joins the results."""
+"""A phase: the pass that summarises rows for some analyzers, and the steps that merge the results.
 
+A summary is an element, which `CombinePerKey` adds to the others of its analyzer, for as long as it
+is small. A large one goes into the exchange, where the rows of each key meet. So no worker holds
+more than a bounded part of it, and only what `min_count` and `top_k` leave is gathered.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from shardmill.core.schema import Schema
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
 from shardmill.etl.steps.deduplicating import with_repeats
 from shardmill.etl.steps.reading import naming_rows_of, read_task
+from shardmill.etl.steps.sending import Sent, even_key_ranges
+from shardmill.etl.summary_blocks import complete_summaries, to_block
 from shardmill.etl.tasks import ReadTask
-from shardmill.transforms.analyzers.summaries import Summary, finish, keyed_summaries
+from shardmill.io.exchange.exchange import Delivery, Exchange, KeyRange
+from shardmill.io.exchange.spills import Spill
+from shardmill.io.storage.scratch import Shelved
+from shardmill.transforms.expressions.analyzer import Accumulator
 from shardmill.transforms.expressions.table import Table
 
+_HELD_BYTES = 8 << 20  # A larger summary is sent.
+_GATHERED_BYTES = 1 << 20  # Larger statistics would make too large an element, with their fellows.
+_RANGE_FACTOR = 8  # Ranges are larger than usual, so that `top_k` has something to cut in each.
 
-def summarise(job: Job, phase: int, task: ReadTask, advance: Advance) -> Iterator[Summary]:
+Statistics = dict[int, Table]  # Of some keys of some analyzers.
+
+
+@dataclass
+class Subtotal:
+    """An analyzer's summary of some rows: the part that is held, and the part that was sent."""
+
+    position: int
+    exchange: Exchange
+    held: Accumulator
+    spills: list[Spill] = field(default_factory=list)
+    sent_bytes: int = 0
+
+    def add(self, summary: Table) -> None:
+        self.held.add(summary)
+        if self.held.summaries[0].nbytes > _HELD_BYTES:
+            self.send()
+
+    def copy(self) -> "Subtotal":
+        held = replace(self.held, summaries=list(self.held.summaries))
+        return replace(self, held=held, spills=list(self.spills))
+
+    def __add__(self, other: "Subtotal") -> "Subtotal":
+        total = self.copy()
+        total.spills += other.spills
+        total.sent_bytes += other.sent_bytes
+        for summary in other.held.summaries:
+            total.add(summary)
+        return total
+
+    def send(self) -> None:
+        summary = self.held.total()
+        block = to_block(summary)
+        self.spills += self.exchange.send([(str(self.position), block)])
+        self.sent_bytes += block.footprint
+        self.held.summaries = [summary.take(np.zeros(0, np.int64))]
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """An analyzer whose summary is in the exchange."""
+
+    position: int
+    schema: Schema
+    size: int
+
+
+_Part = Statistics | _Pending
+
+
+def summarise(
+    job: Job, phase: int, task: ReadTask, advance: Advance
+) -> Iterator[tuple[int, Subtotal]]:
     program, positions = job.plan.program, job.plan.phases[phase]
-    known = job.statistics.before(phase)
+    known, analyzers = job.statistics.before(phase), program.analyzers_at(positions)
+    subtotals = {at: Subtotal(at, job.exchange, Accumulator(one)) for at, one in analyzers.items()}
 
     def summaries() -> Iterator[dict[int, Table]]:
         if task.number == 0:  # Every analyzer gets a table, even if no row reaches it.
@@ -25,10 +95,61 @@ def summarise(job: Job, phase: int, task: ReadTask, advance: Advance) -> Iterato
             yield program.summarise(rows, positions, tables)
 
     with naming_rows_of(job, task):
-        analyzers = program.analyzers_at(positions)
-        yield from keyed_summaries(analyzers, summaries(), job.exchange.buckets)
+        for of_batch in summaries():
+            for position, summary in of_batch.items():
+                subtotals[position].add(summary)
+    for position, subtotal in subtotals.items():
+        if subtotal.held.summaries:
+            if subtotal.held.total().nbytes > _HELD_BYTES or subtotal.spills:
+                subtotal.send()
+            yield position, subtotal
 
 
-def save_statistics(job: Job, phase: int, buckets: Iterable[Any]) -> None:
+def conclude_or_send(position: int, total: Subtotal) -> tuple[int, Sent]:
+    """Finish an analyzer whose statistics are small. Of any other, send what is still held."""
+    total = total.copy()  # Beam's elements must not change.
+    summary = total.held.total()
+    if not total.spills:
+        statistics = total.held.analyzer.conclude(summary)
+        if statistics.nbytes <= _GATHERED_BYTES:
+            return position, Sent([], [{position: statistics}])
+    total.send()
+    schema = {name: column.type for name, column in summary.columns().items()}
+    return position, Sent(total.spills, [_Pending(position, schema, total.sent_bytes)])
+
+
+def key_ranges(job: Job, parts: list[_Part]) -> list[KeyRange[_Part]]:
+    """Ranges of each pending analyzer's keys, and an empty one that carries the finished ones."""
+    finished: Statistics = {}
+    ranges: list[KeyRange[_Part]] = [KeyRange("", 0, 0, finished)]
+    for part in parts:
+        if isinstance(part, _Pending):
+            even = even_key_ranges(job.exchange, str(part.position), part.size // _RANGE_FACTOR)
+            ranges += [KeyRange(one.lane, one.first_key, one.last_key, part) for one in even]
+        else:
+            finished |= part
+    return ranges
+
+
+def conclude_range(
+    job: Job, delivery: Delivery[_Part], advance: Advance
+) -> Iterator[Shelved[Statistics]]:
+    part, blocks = delivery.open()
+    if not isinstance(part, _Pending):
+        yield from job.scratch.shelve([part])
+        return
+    analyzer, kept = job.plan.program.graph[part.position].analyzer, list[Table]()
+    for summary in complete_summaries(analyzer, part.schema, blocks):
+        advance()
+        kept = analyzer.trim([*kept, analyzer.conclude(summary)])
+    yield from job.scratch.shelve({part.position: table} for table in kept)
+
+
+def save_statistics(job: Job, phase: int, concluded: Iterable[Shelved[Statistics]]) -> None:
     analyzers = job.plan.program.analyzers_at(job.plan.phases[phase])
-    job.statistics.save(phase, finish(analyzers, buckets))
+    parts: dict[int, list[Table]] = defaultdict(list)
+    for shelved in concluded:
+        for at, table in shelved.load().items():
+            parts[at] = analyzers[at].trim([*parts[at], table])
+    tables = {at: analyzers[at].arrange(Table.concatenate(parts.pop(at))) for at in sorted(parts)}
+    job.statistics.save(phase, tables)

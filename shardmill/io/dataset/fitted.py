@@ -129,9 +129,8 @@ def _save_table(folder: str, stem: str, table: Table) -> dict[str, Any]:
     """Its entry in the state. A table with keys goes into a file of its own."""
     if not table.keys:
         return {name: _to_json(values) for name, values in table.values.items()}
-    buffer = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_batches([table.to_arrow()]), buffer, use_dictionary=False)
-    files.write_bytes(locations.join(folder, f"{stem}.parquet"), buffer.getvalue())
+    with files.create(locations.join(folder, f"{stem}.parquet")) as stream:
+        pq.write_table(pa.Table.from_batches([table.to_arrow()]), stream, use_dictionary=False)
     return {"file": f"{stem}.parquet"}
 
 

@@ -48,7 +48,6 @@ class Exchange(ABC):
 
     buffer_bytes: ClassVar[int]  # How much a sender sorts at a time.
     slices: ClassVar[int]  # Into how many spills, by key, it cuts that.
-    buckets: ClassVar[int]  # In how many parts a large statistic is merged.
     keeps_rows: ClassVar[bool]  # Whether reading from `scratch` beats decoding a source again.
 
     def send(self, blocks: Iterable[tuple[str, Block]]) -> list[Spill]:

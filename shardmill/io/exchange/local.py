@@ -27,7 +27,6 @@ _MAX_RANGES = 256
 class LocalExchange(Exchange):
     buffer_bytes = 32 << 20
     slices = 8
-    buckets = 1  # One thread merges them all.
     keeps_rows = True
 
     def range_count(self, size: int) -> int:

@@ -54,7 +54,6 @@ class ShuffleExchange(Exchange):
 
     buffer_bytes = 128 << 20  # Object storage prefers few large files.
     slices = 1
-    buckets = 32
     keeps_rows = False
 
     def range_count(self, size: int) -> int:

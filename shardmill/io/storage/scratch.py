@@ -1,13 +1,14 @@
 """The working files of one run, through which its stages inform each other."""
 
+import fcntl
 import pickle
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from shardmill.core import locations
-from shardmill.io.storage import files
+from shardmill.io.storage import files, mapped
 
 _Value = TypeVar("_Value")
 
@@ -48,11 +49,20 @@ class Scratch:
         """Store a value, unless an earlier try has stored one."""
         if not self.has(name):
             with files.create(self.path(name)) as stream:
-                pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
+                mapped.dump(value, stream)
 
     def load(self, name: str) -> Any:
-        with files.open_file(self.path(name)) as stream:
-            return pickle.load(stream)
+        return mapped.load(self.path(name))
+
+    def share(self, name: str, compute: Callable[[], Any]) -> Any:
+        """`compute()`, which in a local folder only the first process to ask has to run."""
+        if not locations.is_local(self.folder):
+            return compute()
+        with open(self.path(f"{name}.lock"), "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not self.has(name):
+                self.save(name, compute())
+        return self.load(name)
 
     def shelve(self, values: Iterable[_Value]) -> list[Shelved[_Value]]:
         """Store values in one file, from which each can be loaded alone."""

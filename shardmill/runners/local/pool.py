@@ -1,7 +1,7 @@
 """Runs tasks on whichever worker of this machine is free. Beam would divide them in advance."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import PriorityQueue
@@ -15,20 +15,12 @@ _STOP_SECONDS = 60
 
 
 class Pool:
-    """Some workers are processes, and the rest are threads of the launcher.
-
-    While `may_use_processes()` is false, a thread stands in for each process.
-    """
+    """Some workers are processes, and the rest are threads of the launcher."""
 
     def __init__(
-        self,
-        workers: int,
-        processes: Sequence[WorkerProcess],
-        progress: ProgressTracker,
-        may_use_processes: Callable[[], bool] = lambda: True,
+        self, workers: int, processes: Sequence[WorkerProcess], progress: ProgressTracker
     ) -> None:
-        self.progress = progress
-        self._processes, self._may_use_processes = processes, may_use_processes
+        self.progress, self._processes = progress, processes
         self._executor = ThreadPoolExecutor(workers, "shardmill-worker")
         self._idle = PriorityQueue[int]()  # Workers by number, so that processes go first.
         for worker in range(workers):
@@ -39,8 +31,7 @@ class Pool:
 
     def map(self, step: Step, tasks: Sequence[Any]) -> Iterator[Any]:
         """The results of all tasks, in order, so that merging them is repeatable."""
-        processes = self._processes if self._processes and self._may_use_processes() else ()
-        futures = [self._executor.submit(self._run, step, task, processes) for task in tasks]
+        futures = [self._executor.submit(self._run, step, task) for task in tasks]
         futures.reverse()
         while futures:
             if error := futures[-1].exception():
@@ -62,12 +53,12 @@ class Pool:
             has_ended = self._changed.wait_for(lambda: not self._working, _STOP_SECONDS)
         self._executor.shutdown(wait=has_ended)
 
-    def _run(self, step: Step, task: Any, processes: Sequence[WorkerProcess]) -> Iterable[Any]:
+    def _run(self, step: Step, task: Any) -> Iterable[Any]:
         worker = self._idle.get()
         try:
             with self._task():
-                if worker < len(processes):
-                    return processes[worker].run(step, task, self._advance)
+                if worker < len(self._processes):
+                    return self._processes[worker].run(step, task, self._advance)
                 return list(step(task, self._advance))
         finally:
             self._idle.put(worker)

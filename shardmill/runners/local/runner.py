@@ -17,7 +17,6 @@ from shardmill.runners.local.processes import WorkerProcess, cores
 from shardmill.spec.whole import Spec
 
 _PROCESS_BYTES = 64 << 20  # How much input it takes to repay a process's start.
-_COPIED_STATISTICS_BYTES = 64 << 20  # Larger ones are worth sharing, which only threads can.
 
 
 class LocalRunner:
@@ -57,11 +56,7 @@ class LocalRunner:
         others = 0 if job.plan.preprocessor else self._workers - 1
         size = job.input_bytes + sum(join.table.size for join in job.plan.joins)
         processes = [WorkerProcess() for _ in range(min(others, size // _PROCESS_BYTES))]
-
-        def statistics_are_small() -> bool:
-            return job.statistics.size() <= _COPIED_STATISTICS_BYTES
-
-        with closing(Pool(self._workers, processes, progress, statistics_are_small)) as pool:
+        with closing(Pool(self._workers, processes, progress)) as pool:
             from shardmill.runners.local.graph import run_graph
 
             # Beam's threads only merge the pool's results, unless they fit a preprocessing_fn.

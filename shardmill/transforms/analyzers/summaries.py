@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.core.columns import offsets_of
+from shardmill.core.kernels.compiler import Words
 from shardmill.core.kernels.xxh64 import scramble
 from shardmill.transforms.expressions.analyzer import Accumulator, Analyzer
 from shardmill.transforms.expressions.canonical import tag_keys
@@ -17,21 +18,16 @@ Summary = tuple[tuple[int, int], tuple[Analyzer, Table]]  # Keyed by analyzer an
 
 
 def keyed_summaries(
-    analyzers: Mapping[int, Analyzer],
-    batches: Iterable[Mapping[int, Table]],
-    buckets: int = BUCKETS,
+    analyzers: Mapping[int, Analyzer], batches: Iterable[Mapping[int, Table]]
 ) -> Iterator[Summary]:
-    """Merge the summaries of some batches, and key them for `CombinePerKey(MergeSummaries())`.
-
-    Each is divided into `buckets` by its keys. Every task of a run must agree on that number.
-    """
+    """Merge the summaries of some batches, and key them for `CombinePerKey(MergeSummaries())`."""
     accumulators = {number: Accumulator(analyzer) for number, analyzer in analyzers.items()}
     for summaries in batches:
         for number, summary in summaries.items():
             accumulators[number].add(summary)
     for number, accumulator in accumulators.items():
         if accumulator.summaries:
-            for bucket, part in by_bucket(accumulator.total(), buckets):
+            for bucket, part in by_bucket(accumulator.total(), BUCKETS):
                 yield (number, bucket), (accumulator.analyzer, part)
 
 
@@ -43,12 +39,18 @@ def finish(analyzers: Mapping[int, Analyzer], buckets: Iterable[Any]) -> dict[in
     return {n: analyzers[n].arrange(Table.concatenate(parts.pop(n))) for n in sorted(parts)}
 
 
+def hash_keys(summary: Table) -> Words:
+    if not summary.keys:
+        return np.zeros(len(summary), np.uint64)
+    return scramble(tag_keys(summary.keys).tags, seed=1)
+
+
 def by_bucket(summary: Table, count: int) -> Iterator[tuple[int, Table]]:
     """Divide a summary by the hash of its keys, so that many keys spread over many workers."""
-    if count == 1 or not summary.keys or not len(summary):
+    if not summary.keys or not len(summary):
         yield 0, summary
         return
-    buckets = (scramble(tag_keys(summary.keys).tags, seed=1) % count).astype(np.uint8)
+    buckets = (hash_keys(summary) % count).astype(np.uint8)
     order = np.argsort(buckets, kind="stable")
     bounds = offsets_of(np.bincount(buckets))
     for bucket in np.flatnonzero(np.diff(bounds)).tolist():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -51,11 +52,14 @@ class Vocabulary(Analyzer):
         return Table(keys, {"count": counts})
 
     def conclude(self, summary: Table) -> Table:
-        frequent = summary.take(np.flatnonzero(summary.values["count"] >= self.min_count))
-        return self._rank(frequent) if self.top_k else frequent
+        return self._top(summary.take(np.flatnonzero(summary.values["count"] >= self.min_count)))
+
+    def trim(self, parts: list[Table]) -> list[Table]:
+        is_due = self.top_k and sum(map(len, parts)) > 2 * max(self.top_k, len(parts[0]))
+        return [self._top(Table.concatenate(parts))] if is_due else parts
 
     def arrange(self, statistics: Table) -> Table:
-        return self._rank(statistics)
+        return self._rank(self._top(statistics))
 
     def extend(self, known: Table, fitted: Table) -> Table:
         """New tokens get their key's next ids, in their own order, as far as `top_k` allows."""
@@ -71,6 +75,21 @@ class Vocabulary(Analyzer):
         """As `extend`, with this run's counts."""
         counts = np.append(fitted.values["count"], 0)[known.find_in(fitted)]
         return self.extend(Table(known.keys, known.values | {"count": counts}), fitted)
+
+    def _top(self, table: Table) -> Table:
+        """The tokens that `top_k` keeps, in no order. Selecting is much faster than sorting."""
+        if not self.top_k or len(table) <= self.top_k:
+            return table
+        if len(table.keys) > 1:
+            ranked = self._rank(table)
+            return Table(ranked.keys, {"count": ranked.values["count"]})
+        counts, surplus = table.values["count"], len(table) - self.top_k
+        lowest = np.partition(counts, surplus)[surplus]
+        above, tied = np.flatnonzero(counts > lowest), np.flatnonzero(counts == lowest)
+        text = as_text(NumpyBackend(len(tied)), table.keys[0].take(tied)).to_arrow()
+        dropped = len(above) + len(tied) - self.top_k
+        order = Column.from_arrow(pc.partition_nth_indices(text, pivot=dropped)).values
+        return table.take(np.concatenate([above, tied[order[dropped:]]]))
 
     def _rank(self, table: Table) -> Table:
         text = as_text(NumpyBackend(len(table)), table.keys[-1])

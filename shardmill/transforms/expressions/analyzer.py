@@ -33,6 +33,10 @@ class Analyzer(ABC):
         """Turn the complete summary of some of the keys into their statistics."""
         return summary
 
+    def trim(self, parts: list[Table]) -> list[Table]:
+        """Of the statistics of different keys, drop rows that `arrange` is sure to drop."""
+        return parts
+
     def arrange(self, statistics: Table) -> Table:
         """Finish the statistics of all keys, which come in no set order."""
         return statistics.sorted()

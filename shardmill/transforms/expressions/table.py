@@ -23,6 +23,8 @@ class Table:
 
     keys: list[Column]  # Scalars, none missing.
     values: dict[str, NDArray[Any]]
+    # If it is given, `derive` asks it, so that processes compute each thing once between them.
+    share: Callable[[Hashable, Callable[[], Any]], Any] | None = field(default=None, repr=False)
     _derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -38,7 +40,7 @@ class Table:
     def derive(self, name: Hashable, compute: Callable[[], _Derived]) -> _Derived:
         """Compute something from the table once, instead of once a batch."""
         if name not in self._derived:
-            self._derived[name] = compute()
+            self._derived[name] = self.share(name, compute) if self.share else compute()
         return self._derived[name]
 
     @property
@@ -70,15 +72,22 @@ class Table:
         names = tables[0].values
         return cls(keys, {name: np.concatenate([t.values[name] for t in tables]) for name in names})
 
-    def to_arrow(self) -> pa.RecordBatch:
+    def columns(self) -> dict[str, Column]:
         keys = {f"key_{place}": key for place, key in enumerate(self.keys)}
-        return to_batch(keys | {name: Column.from_numpy(v) for name, v in self.values.items()})
+        return keys | {name: Column.from_numpy(values) for name, values in self.values.items()}
+
+    @classmethod
+    def of_columns(cls, columns: dict[str, Column]) -> "Table":
+        keys = [column for name, column in columns.items() if name.startswith("key_")]
+        values = {name: one.values for name, one in columns.items() if not name.startswith("key_")}
+        return cls(keys, values)
+
+    def to_arrow(self) -> pa.RecordBatch:
+        return to_batch(self.columns())
 
     @classmethod
     def from_arrow(cls, table: pa.Table) -> "Table":
-        columns = {name: Column.from_arrow(table[name]) for name in table.schema.names}
-        keys = [columns.pop(name) for name in table.schema.names if name.startswith("key_")]
-        return cls(keys, {name: column.values for name, column in columns.items()})
+        return cls.of_columns({name: Column.from_arrow(table[name]) for name in table.schema.names})
 
 
 def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[Column], int]:

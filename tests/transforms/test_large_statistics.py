@@ -1,0 +1,110 @@
+"""Summaries that are too large to be elements, merged through the exchange."""
+
+from collections import Counter, defaultdict
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from shardmill.etl import statistics
+from shardmill.etl.steps import cutting, fitting
+from shardmill.io.exchange import local, shuffle, spills
+from shardmill.io.storage import mapped
+from tests import stages
+
+ROWS = 6000
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "token": [f"a long token {number}" for number in rng.zipf(1.2, ROWS) % 3000],
+            "number": rng.integers(-2000, 2000, ROWS),
+            "kind": rng.choice(["a", "b", "c"], ROWS, p=[0.9, 0.08, 0.02]),
+            "x": rng.normal(size=ROWS),
+        }
+    )
+
+
+@pytest.fixture(params=[local.LocalExchange, shuffle.ShuffleExchange])
+def fit(request, frame, tmp_path, monkeypatch):
+    """Gives the job of a feature, and the table of its first analyzer as a frame."""
+    monkeypatch.setattr(fitting, "_HELD_BYTES", 1500)
+    monkeypatch.setattr(fitting, "_GATHERED_BYTES", 0)
+    monkeypatch.setattr(spills, "READ_BYTES", 1 << 14)
+    for form in (local, shuffle):
+        monkeypatch.setattr(form, "MIN_RANGE_BYTES", 1 << 13)
+    frame.to_parquet(tmp_path / "rows.parquet", row_group_size=500)
+
+    def fitted(feature):
+        source = {"files": f"{tmp_path}/rows.parquet"}
+        job = stages.prepared(tmp_path, request.param, source=source, features={"y": feature})
+        subtotals = defaultdict(list)
+        for task in cutting.read_tasks(job):
+            for position, subtotal in fitting.summarise(job, 0, task, stages.unwatched):
+                subtotals[position].append(subtotal)
+        sent = [fitting.conclude_or_send(at, reduce(add, some)) for at, some in subtotals.items()]
+        assert len(sent[0][1].spills) > 1
+        ranges = stages.exchanged(job, sent, fitting.key_ranges)
+        fitting.save_statistics(job, 0, stages.each(job, fitting.conclude_range, ranges))
+        return job, job.statistics.all()[min(subtotals)].to_arrow().to_pandas()
+
+    return fitted
+
+
+def most_frequent(tokens, top_k, min_count=1):
+    counts = Counter(tokens)
+    ranked = sorted(counts, key=lambda token: (counts[token], str(token)), reverse=True)
+    return [token for token in ranked if counts[token] >= min_count][:top_k]
+
+
+@pytest.mark.parametrize(
+    ("column", "top_k", "min_count"), [("token", 400, 1), ("token", 5000, 2), ("number", 50, 1)]
+)
+def test_a_vocabulary_keeps_the_most_frequent(fit, frame, column, top_k, min_count):
+    _, table = fit(f"vocabulary({column}, top_k={top_k}, min_count={min_count})")
+    tokens = table.key_0.str.decode("ascii") if column == "token" else table.key_0
+    assert list(tokens) == most_frequent(frame[column], top_k, min_count)
+    assert list(table["id"]) == list(range(len(table)))
+
+
+def test_each_key_keeps_its_own_most_frequent(fit, frame):
+    _, table = fit("vocabulary(number, top_k=20, per=kind)")
+    for kind, rows in frame.groupby("kind"):
+        assert list(table.key_1[table.key_0 == kind.encode()]) == most_frequent(rows.number, 20)
+
+
+def test_moments_are_those_of_pandas(fit, frame):
+    _, table = fit("z_score(x, per=number)")
+    groups = frame.groupby("number").x
+    assert list(table.key_0) == list(groups.groups)
+    np.testing.assert_allclose(table["mean"], groups.mean())
+    np.testing.assert_allclose(table["var"], groups.var(ddof=0), atol=1e-12)
+
+
+def test_a_key_may_fill_many_blocks(fit, frame):
+    _, table = fit("quantiles(x, 4, per=kind)")
+    expected = frame.groupby("kind").x.quantile([0.25, 0.5, 0.75])
+    np.testing.assert_allclose(np.concatenate(table["quantiles"]), expected)
+
+
+def test_a_summary_without_keys_is_sent_too(fit, frame):
+    _, table = fit("quantiles(x, 4)")
+    np.testing.assert_allclose(table["quantiles"][0], frame.x.quantile([0.25, 0.5, 0.75]))
+
+
+def test_processes_map_one_copy_of_a_table_and_of_what_is_derived(fit, monkeypatch):
+    monkeypatch.setattr(statistics, "_SHARED_BYTES", 0)
+    monkeypatch.setattr(mapped, "_SMALL_BYTES", 0)
+    job, expected = fit("z_score(x, per=number)")
+    one, other = (statistics.Statistics(job.plan, job.scratch).all() for _ in range(2))
+    at = min(one)
+    one[at].derive("doubled", lambda: 2 * one[at].values["mean"])
+    doubled = other[at].derive("doubled", pytest.fail)
+    np.testing.assert_array_equal(doubled, 2 * expected["mean"])
+    assert not doubled.flags.writeable
+    assert not other[at].values["mean"].flags.writeable
