@@ -34,7 +34,7 @@ class CheckError(ShardmillError):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the first few."""
-    names = list(known)
+    names = list(dict.fromkeys(known))
     by_folded = {candidate.casefold(): candidate for candidate in names}
     if close := get_close_matches(name.casefold(), by_folded, n=1):
         return f"did you mean {by_folded[close[0]]!r}?"

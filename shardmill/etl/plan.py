@@ -11,6 +11,7 @@ from shardmill.core.columns import Column
 from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import Schema
+from shardmill.etl.joins.advice import using_tables
 from shardmill.etl.joins.join import MATCHED, Join
 from shardmill.etl.joins.planning import joined_columns, joined_schema, open_joins, settle_joins
 from shardmill.etl.lookup_files import read_lines
@@ -40,6 +41,10 @@ class Preprocessor(Protocol):
 
     @property
     def features(self) -> tuple[str, ...]: ...
+
+    @property
+    def columns(self) -> frozenset[str]:
+        """Those that it reads."""
 
     def batches(self, rows: Rows) -> Iterator[Any]:
         """The rows as `fit` takes them."""
@@ -144,7 +149,8 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
         return compile_on(own.schema | joined_schema(joins, own), joined=joined_columns(joins, own))
 
     times = {name for join in joins for name in join.typed_columns}
-    source, program = compile_with_times(source, spec, compile_for, times)
+    with using_tables(spec):
+        source, program = compile_with_times(source, spec, compile_for, times)
     warn_of_leaks(program)
     if spec.refit:
         check_widths_stay(program)
@@ -167,6 +173,9 @@ def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
     preprocessor = _load_preprocessor(spec, source.schema | joined_schema(joins, source), folder)
     features = list(program.features)
     if preprocessor:
+        unread = joined_schema(joins, source).keys() - preprocessor.columns
+        kept = {name: at for name, at in program.features.items() if name not in unread}
+        program = replace(program, features=kept)
         features = [*preprocessor.features, *(program.features.keys() - program.inputs.keys())]
     check_labels(program.labels, features)
     needs_train = fits_on_train or not earlier

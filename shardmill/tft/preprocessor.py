@@ -34,6 +34,7 @@ class TftPreprocessor:
     """
 
     features: tuple[str, ...]
+    columns: frozenset[str]
     digest: str = ""
     _function: Function | None = None
     _whole: Inputs = field(default_factory=dict)
@@ -102,13 +103,18 @@ def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     if not isinstance(feature_spec, Mapping | None):  # A schema is no part of the module's source.
         digest = hashlib.sha256(f"{digest}{whole}".encode()).hexdigest()
     serialized = raw_schema.SerializeToString()
+    columns = _columns(analyzed | transformed)
     return TftPreprocessor(
-        tuple(features), digest, function, whole, analyzed, transformed, serialized
+        tuple(features), columns, digest, function, whole, analyzed, transformed, serialized
     )
 
 
 def _is_raised_by_tft(error: BaseException) -> bool:
     return any(tft.__name__ in frame.filename for frame in extract_tb(error.__traceback__)[-1:])
+
+
+def _columns(inputs: Inputs) -> frozenset[str]:
+    return frozenset(name for one in inputs.values() for name in one.columns)
 
 
 def _only(inputs: Inputs, names: list[str]) -> Inputs:
@@ -120,7 +126,7 @@ def reuse(folder: str, schema: Schema) -> TftPreprocessor:
     run = uuid.uuid4().hex
     fit = saved.open_fit(folder, run)
     check_columns(fit.needed, schema, "the fit", ("fitted",))
-    return TftPreprocessor(fit.features, _run=run)
+    return TftPreprocessor(fit.features, _columns(fit.needed), _run=run)
 
 
 class _Tensors(dict[str, Any]):

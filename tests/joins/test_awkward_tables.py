@@ -84,3 +84,10 @@ def test_advice_on_a_bad_record_names_the_joins_key(joined, strategy, spec):
     with pytest.raises(DataError, match=r"/source\.csv, record 1.*join\.j\.csv\.missing"):
         joined(table, spec=spec, schema=schema)
     assert joined(table, spec=spec, schema=schema, csv={"missing": "none"}) == [1, None]
+
+
+def test_advice_on_a_joined_columns_type_names_the_join(joined):
+    table, spec = "k,v\n1,31 Jan 2024\n", {"features": {"v": "lower(j.v)"}}
+    with pytest.raises(SpecError, match="under its join's `schema`"):
+        joined(table, spec=spec)
+    assert joined(table, spec=spec, schema={"v": "bytes"}) == [b"31 jan 2024", None]

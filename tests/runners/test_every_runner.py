@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import shardmill
+from shardmill.etl.joins import planning
 from shardmill.runners.dask import DaskRunner
 from shardmill.runners.local.runner import LocalRunner
 from shardmill.runners.remote import RemoteRunner
@@ -69,6 +70,27 @@ JOBS = {
         (day(n, features=FEATURES, refit="new", checks=CHECKS), {"append": f"day {n}"})
         for n in (1, 2)
     ],
+    "loaded and sorted joins, and a stratified split": [
+        (
+            day(
+                2,
+                join={
+                    "place": {"files": "raw/towns.csv", "by": "town"},
+                    "last": {"files": "raw/day-[13]-*.csv", "by": "user", "as_of": "row"},
+                    "past": {"by": "user", "before": "row", "rows": 3},
+                },
+                split=SPLIT | {"stratify": "user % 3"},
+                features={
+                    "size": "z_score(place.size)",
+                    "last": "last.amount",
+                    "usual": "row_mean(past.amount)",
+                    "route": "vocabulary(past.town, over=town)",
+                },
+                on_error="quarantine",
+            ),
+            {},
+        )
+    ],
     "fitted, with no rows left": [
         (day(1, features=FEATURES, output={"path": "first"}), {"runner": "local", "beam_args": []}),
         (day(2, fitted="first", filter="user < 0"), {}),
@@ -92,6 +114,7 @@ def raw(tmp_path_factory):
     with open(folder / "day-3-1.csv", "a") as stream:
         stream.write("1,2\n")
     (folder / "own.py").write_text(OWN)
+    (folder / "towns.csv").write_text("town,size\ntown 0,5\ntown 1,70\ntown 3,\n")
     return folder
 
 
@@ -100,6 +123,7 @@ def routes(cluster, monkeypatch):
     """The options of `shardmill.run` for each runner, with a task for each file."""
     for runner in (LocalRunner, RemoteRunner, DaskRunner):
         monkeypatch.setattr(runner, "piece_bytes", 20_000)
+    monkeypatch.setattr(planning, "LOADED_BYTES", 1000)  # Only towns.csv is so small.
     dask = [f"--scheduler={cluster.scheduler.address}", "--dask-npartitions=3"]
     processes = ["--direct_running_mode=multi_processing", "--direct_num_workers=2"]
     return {
@@ -116,9 +140,9 @@ def result(dataset):
     return manifest.features, {
         name: (
             part.rows,
-            (part.checks, part.refit),
+            (part.checks, part.refit, {join: one.matched for join, one in part.joins.items()}),
             {split: one.model_dump(exclude={"shards"}) for split, one in part.splits.items()},
-            [(dataset / path).read_bytes() for path in part.paths if path not in part.quarantine],
+            [(dataset / path).read_bytes() for path in part.paths if "quarantine" not in path],
             sorted(
                 line for path in part.quarantine for line in (dataset / path).read_text().split()
             ),
