@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Hashable, Mapping
+import uuid
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -35,19 +36,30 @@ class Statistics:
     def refit(self) -> Refit | None:
         return self._plan.refit(self.earlier) if self.earlier else None
 
-    def save(self, phase: int, tables: Mapping[int, Table]) -> None:
-        self._scratch.save(f"phase-{phase}", self.refit.merge(tables) if self.refit else tables)
+    def save(self, phase: int, groups: Iterable[Mapping[int, Table]]) -> None:
+        """Store a phase's tables, and let go of each group before asking for the next."""
+
+        def saved(tables: Mapping[int, Table]) -> str:
+            name = f"{uuid.uuid4().hex}.tables"
+            self._scratch.save(name, self.refit.merge(tables) if self.refit else tables)
+            return name
+
+        self._scratch.save(f"phase-{phase}", list(map(saved, groups)))
 
     def before(self, phase: int) -> dict[int, Table]:
         """All that are known when a phase begins."""
         with self._loading:
             for number in range(len(self._loaded) - 1, phase):
-                tables = self._scratch.load(f"phase-{number}") if number >= 0 else self._kept()
-                self._loaded.append({at: self._sharing(at, one) for at, one in tables.items()})
+                tables = self._of_phase(number) if number >= 0 else self._kept()
+                self._loaded.append({at: self._sharing(at, tables[at]) for at in sorted(tables)})
         return {at: table for tables in self._loaded[: phase + 1] for at, table in tables.items()}
 
     def all(self) -> dict[int, Table]:
         return self.before(len(self._plan.phases))
+
+    def _of_phase(self, phase: int) -> dict[int, Table]:
+        groups = map(self._scratch.load, self._scratch.load(f"phase-{phase}"))
+        return {at: table for tables in groups for at, table in tables.items()}
 
     def _kept(self) -> dict[int, Table]:
         if not self._plan.earlier_fit:

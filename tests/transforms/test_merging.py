@@ -45,6 +45,7 @@ EXPRESSIONS = [
             "l, per=x",
         )
     ),
+    "target_encode(k, x)",
     "vocabulary(k)",
     "vocabulary(i, top_k=5, min_count=9)",
     "vocabulary(ks, per=i, top_k=1)",

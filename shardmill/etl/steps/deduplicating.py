@@ -58,7 +58,7 @@ def repeat_ranges(job: Job, _: int) -> list[KeyRange[str]]:
 
 def finish(job: Job, _: Iterable[None]) -> None:
     """End the phase. It leaves no table that all tasks share."""
-    job.statistics.save(0, {job.plan.phases[0][0]: Table([], {"id": np.zeros(0, np.uint64)})})
+    job.statistics.save(0, [{job.plan.phases[0][0]: Table([], {"id": np.zeros(0, np.uint64)})}])
 
 
 def with_repeats(

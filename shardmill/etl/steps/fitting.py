@@ -133,23 +133,33 @@ def key_ranges(job: Job, parts: list[_Part]) -> list[KeyRange[_Part]]:
 
 def conclude_range(
     job: Job, delivery: Delivery[_Part], advance: Advance
-) -> Iterator[Shelved[Statistics]]:
+) -> Iterator[tuple[int, Shelved[Statistics]]]:
+    """The range's statistics, with their analyzer's position, or -1 for the finished ones."""
     part, blocks = delivery.open()
     if not isinstance(part, _Pending):
-        yield from job.scratch.shelve([part])
+        yield -1, job.scratch.shelve([part])[0]
         return
     analyzer, kept = job.plan.program.graph[part.position].analyzer, list[Table]()
     for summary in complete_summaries(analyzer, part.schema, blocks):
         advance()
         kept = analyzer.trim([*kept, analyzer.conclude(summary)])
-    yield from job.scratch.shelve({part.position: table} for table in kept)
+    for shelved in job.scratch.shelve({part.position: table} for table in kept):
+        yield part.position, shelved
 
 
-def save_statistics(job: Job, phase: int, concluded: Iterable[Shelved[Statistics]]) -> None:
-    analyzers = job.plan.program.analyzers_at(job.plan.phases[phase])
-    parts: dict[int, list[Table]] = defaultdict(list)
-    for shelved in concluded:
-        for at, table in shelved.load().items():
-            parts[at] = analyzers[at].trim([*parts[at], table])
-    tables = {at: analyzers[at].arrange(Table.concatenate(parts.pop(at))) for at in sorted(parts)}
-    job.statistics.save(phase, tables)
+def save_statistics(
+    job: Job, phase: int, concluded: Iterable[tuple[int, Shelved[Statistics]]]
+) -> None:
+    """Join and save the tables. Only one of the large ones is in memory at a time."""
+    analyzers, groups = job.plan.program.analyzers_at(job.plan.phases[phase]), defaultdict(list)
+    for position, shelved in concluded:
+        groups[position].append(shelved)
+
+    def arranged(group: list[Shelved[Statistics]]) -> Statistics:
+        parts: dict[int, list[Table]] = defaultdict(list)
+        for shelved in group:
+            for at, table in shelved.load().items():
+                parts[at] = analyzers[at].trim([*parts[at], table])
+        return {at: analyzers[at].arrange(Table.concatenate(parts.pop(at))) for at in list(parts)}
+
+    job.statistics.save(phase, map(arranged, groups.values()))
