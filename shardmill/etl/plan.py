@@ -120,7 +120,9 @@ class Plan:
 
     @property
     def expressions(self) -> dict[str, Any]:
-        return self.spec.model_dump(include=_EXPRESSIONS)
+        """What a later run with `fitted` inherits, and the joins that it must repeat."""
+        joins = {"joins": list(self.spec.join)} if self.spec.join else {}
+        return self.spec.model_dump(include=_EXPRESSIONS) | joins
 
 
 def make_plan(spec: Spec) -> tuple[Plan, list[Input]]:
@@ -224,9 +226,15 @@ def _with_earlier_fit(spec: Spec, earlier: Fitted) -> Spec:
         [*earlier.tables, *program.features.values()], through_analyzers=True
     )
     kinds = {name: program.inputs[name] for name in program.columns(fitted_on)}
+    expressions = dict(earlier.expressions)
+    for join in (name for name in expressions.pop("joins", ()) if name not in spec.join):
+        if (lost := [name for name in kinds if name.startswith(f"{join}.")]) and not spec.features:
+            message = f"{spec.fitted} uses {lost[0]}, so repeat its join {join} under `join`"
+            raise SpecError(message, ("fitted",))
+        kinds = {name: kind for name, kind in kinds.items() if name not in lost}
     spec = spec.expecting(spec.as_declared(kinds))
     source = spec.source.in_edition(program.edition)
-    inherited = {} if spec.features or spec.preprocessing_fn else earlier.expressions
+    inherited = {} if spec.features or spec.preprocessing_fn else expressions
     spec = spec.model_copy(update={**inherited, "source": source})
     if spec.refit and spec.preprocessing_fn:
         raise SpecError(REFIT_OF_TFT, ("refit",))
