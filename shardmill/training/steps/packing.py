@@ -43,7 +43,7 @@ def pack(lengths: Mapping[str, int], *, truncate: bool = False) -> Step:
         sizes = tf.stack([tf.cast(one.row_lengths(), tf.int32) for one in lists.values()], 1)
         rows, segments, offsets = _first_fit(sizes, tf.constant(list(lengths.values()), tf.int32))
         row_count = tf.reduce_max(tf.concat([[-1], rows[tf.reduce_any(sizes > 0, 1)]], 0)) + 1
-        packed = {}
+        packed: Columns = {}
         for index, (name, items) in enumerate(lists.items()):
             places = rows * lengths[name] + offsets[:, index]
             spread = _spread(items, places, segments, row_count, lengths[name])
