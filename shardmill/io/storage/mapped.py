@@ -23,7 +23,7 @@ def dump(value: Any, stream: BinaryIO) -> None:
     rest = pickle.dumps(value, 5, buffer_callback=stays_inside)
     header = pickle.dumps((rest, [array.nbytes for array in arrays]), 5)
     stream.write(len(header).to_bytes(_ALIGNMENT, "little"))
-    for content in (header, *arrays):
+    for content in (memoryview(header), *arrays):
         stream.write(content)
         stream.write(bytes(-len(content) % _ALIGNMENT))
 
