@@ -67,9 +67,10 @@ def init(
     """Look at data, and write a spec that runs as it is."""
     with reporting_failures():
         from shardmill.cli.init import write_spec
-        from shardmill.cli.survey import source_options
+        from shardmill.cli.survey import advising_flags, source_options
 
-        write_spec(files, output, label, source_options(_pairs("--source", source)))
+        with advising_flags():
+            write_spec(files, output, label, source_options(_pairs("--source", source)))
 
 
 @app.command()
@@ -140,9 +141,10 @@ def inspect(
     """Show the columns, statistics and first rows of any data."""
     with reporting_failures():
         from shardmill.cli.inspect import inspect_path
-        from shardmill.cli.survey import source_options
+        from shardmill.cli.survey import advising_flags, source_options
 
-        inspect_path(path, source_options(_pairs("--source", source)), rows, reads_all)
+        with advising_flags():
+            inspect_path(path, source_options(_pairs("--source", source)), rows, reads_all)
 
 
 @app.command()

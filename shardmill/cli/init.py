@@ -48,8 +48,7 @@ def write_spec(
         options = options | {"ignore": [*reader.spec.ignore, *reader.unsupported]}
     if not survey.rows:
         if survey.first_bad:
-            how = "init takes such options as --source ignore=a,b or --source schema.a=int64"
-            raise DataError(f"{survey.first_bad}\n{how}")
+            raise DataError(str(survey.first_bad))
         raise DataError(f"there are no rows in {arguments[0]}")
     if label and label not in survey.profiles:
         raise SpecError(f"--label: no column {label!r}; {did_you_mean(label, survey.profiles)}")
@@ -182,7 +181,11 @@ def _yaml(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_quoted, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_quoted(key)}: {_quoted(one)}' for key, one in value.items())}}}"
+        entries = (
+            f"{_quoted(key)}: {_yaml(one) if isinstance(one, list) else _quoted(one)}"
+            for key, one in value.items()
+        )
+        return f"{{{', '.join(entries)}}}"
     is_safe = re.fullmatch(r"[\w/.].*", value) and not re.search(r": | #|[:\s]$", value)
     return value if is_safe and value.isprintable() and value != "null" else _quoted(value)
 

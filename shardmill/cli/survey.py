@@ -1,6 +1,8 @@
 """Files named on the command line, and a profile of what they hold."""
 
 import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from shardmill.core import locations
 from shardmill.core.columns import Column
-from shardmill.core.errors import SpecError
+from shardmill.core.errors import DataError, SpecError
 from shardmill.io.formats.bad_records import BadRecord
 from shardmill.io.formats.format import Chunk, Format, Input
 from shardmill.io.sources.inference import sample_schemas
@@ -20,6 +22,11 @@ from shardmill.spec.whole import validate
 
 SURVEY_BYTES = 128 << 20
 _HEADERS_BYTES = 8 << 20
+_LISTS = ("ignore", "csv.names")  # Their items are given with commas between them.
+_AS_FLAGS = (
+    "Without a spec, give such keys as flags, as in --source csv.header_line=1, "
+    "--source csv.names=a,b, --source ignore=a,b or --source schema.a=int64"
+)
 
 
 @dataclass
@@ -68,14 +75,24 @@ def as_glob(argument: str) -> str:
 def source_options(pairs: dict[str, str]) -> dict[str, Any]:
     """From `--source csv.decimal=,` to the keys of a spec's `source`."""
     options: dict[str, Any] = {}
-    for key, value in pairs.items():
+    for key, text in pairs.items():
+        value = text.split(",") if key in _LISTS else text
         section, dot, inner = key.partition(".")
         if section in ("files", "arrays") or type(options.get(section, {})) is not dict:
             raise SpecError(f"--source cannot set {key}")
         options[section] = options.get(section, {}) | {inner: value} if dot else value
-    if isinstance(options.get("ignore"), str):
-        options["ignore"] = options["ignore"].split(",")
     return options
+
+
+@contextmanager
+def advising_flags() -> Iterator[None]:
+    """Complete an error's advice to set a key of `source`, for a command that takes no spec."""
+    try:
+        yield
+    except DataError as error:
+        if " source." not in str(error):
+            raise
+        raise DataError(f"{error}\n{_AS_FLAGS}") from None
 
 
 def source_spec(globs: Any, options: dict[str, Any]) -> SourceSpec:

@@ -72,3 +72,18 @@ def test_the_first_rows_may_come_from_several_batches(cli, table_of):
     write(Path("data/b.csv"), "v\n3\n4")
     shown = table_of(cli("inspect", "data", "--rows", 3).output, "First rows")
     assert shown == {"v": ["int64", "1", "2", "3"]}
+
+
+@pytest.mark.parametrize("command", ["init", "inspect"])
+@pytest.mark.parametrize(
+    ("flag", "names", "rows"),
+    [("csv.header_line=1", ["state", "2022"], 2), ("csv.names=a,b", ["a", "b"], 3)],
+)
+def test_the_flags_advised_for_an_unclear_header_work(cli, command, flag, names, rows):
+    write(Path("lean.csv"), "state,2022\nOhio,-12.5\nUtah,-26.25\n")
+    assert f"--source {flag}" in cli(command, "lean.csv", code=3).output
+    assert f"from all {rows} rows" in cli(command, "lean.csv", "--source", flag).output
+    if command == "init":
+        source = shardmill.ReadSource(**spec_in("lean.yaml")["source"])
+        assert source.schema.names == names
+        cli("plan", "lean.yaml")
