@@ -40,9 +40,9 @@ class Refit:
                 )
         self._check_buckets_stay(earlier)
         # What no phase needs to look at.
-        self.kept = {at: one for at, one in self.known.items() if self._is_kept(at, one)}
+        self.kept = {at: one for at, one in self.known.items() if self._is_kept(one)}
         # What has no earlier value to stand on, and so needs rows.
-        self.afresh = [at for at in self._stored if at not in self.known or self._is_redone(at)]
+        self.afresh = [at for at in self._stored if at not in self.known or mode == "all"]
 
     def merge(self, fitted: Tables) -> dict[int, Table]:
         """The tables of a phase, each joined with its earlier one."""
@@ -59,9 +59,7 @@ class Refit:
         for text, position in self._named() if self._mode else ():
             table, known = tables[position], self.known.get(position)
             old = 0 if known is None else int((table.find_in(known) >= 0).sum())
-            keeps = (
-                not self._is_redone(position) or self._program.graph[position].op == "vocabulary"
-            )
+            keeps = self._mode != "all" or self._program.graph[position].op == "vocabulary"
             changes[text] = Change(old * keeps, len(table) - old, old * (not keeps))
         return changes
 
@@ -75,13 +73,8 @@ class Refit:
                 sees = graph[position].sees
                 yield node.text + " in a filter" * bool(sees and sees.filters is not None), position
 
-    def _is_redone(self, position: int) -> bool:
-        return self._mode == "all" and self._program.graph[position].analyzer.can_change
-
-    def _is_kept(self, position: int, table: Table) -> bool:
-        if not self._mode or not self._program.graph[position].analyzer.can_change:
-            return True
-        return self._mode == "new" and not table.keys
+    def _is_kept(self, table: Table) -> bool:
+        return not self._mode or (self._mode == "new" and not table.keys)
 
     def _check_buckets_stay(self, earlier: Graph) -> None:
         """Added tokens follow the OOV buckets, so another number of those would move their ids."""

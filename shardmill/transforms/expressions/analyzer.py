@@ -19,7 +19,6 @@ class Analyzer(ABC):
     """
 
     is_stored = True  # False if the result describes the run's own rows, and cannot be reused.
-    can_change = True  # False if even `refit` must leave a stored result as it is.
 
     @abstractmethod
     def summarise(self, inputs: list[Column]) -> Table:
