@@ -90,3 +90,30 @@ def test_rows_that_share_an_id_are_all_written_once(tmp_path, monkeypatch):
     with beam.Pipeline("FnApiRunner") as pipeline:
         _ = pipeline | beam.Create(batches) | shardmill.WriteDataset(tmp_path, shards=7)
     assert sorted(read_split(tmp_path, "train").x) == list(range(500))
+
+
+def test_cols_own_functions_and_target_encode_give_what_the_job_gives(tmp_path):
+    ids = np.arange(300)
+    arrays = save_arrays(tmp_path / "raw", 2, id=ids, i0=ids % 7, i1=ids % 11, y=ids // 3 % 2)
+    (own := tmp_path / "doubling.py").write_text(
+        "import shardmill\n"
+        "@shardmill.function(returns='int64')\n"
+        "def twice(x):\n"
+        "    return x.to_numpy() * 2\n"
+    )
+    shared = {"functions": str(own), "filter": 'twice(cols("i[01]")) > 0'}
+    split = {"fractions": {"train": 0.8, "val": 0.2}}
+    features = {"dense": 'stack(min_max(twice(cols("i[01]"))))', "y": "target_encode(i0, y)"}
+    expected, _ = run_job(tmp_path / "job", arrays, split=split, features=features, **shared)
+
+    source = shardmill.ReadSource(**arrays)
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        rows, fitted = (
+            pipeline
+            | source
+            | shardmill.SplitRows(source.schema, **shared, **split)
+            | shardmill.FitAndApply(source.schema, features, functions=own)
+        )
+        _ = rows | shardmill.WriteDataset(tmp_path / "own", fitted=fitted)
+    for name in ("train", "val"):
+        assert shardmill.read(tmp_path / "own", name) == shardmill.read(expected, name)

@@ -65,3 +65,14 @@ def test_the_layer_alone_gives_lists_as_ragged(make_transform):
     layer = transform.keras_layer()
     assert layer(transform.keras_inputs())["out"].ragged
     assert layer({"l": tf.ragged.constant(DATA["l"])})["out"].to_list() == [[2], [4, 6]]
+
+
+def test_target_encode_is_served_from_all_of_train_without_its_label(make_transform, tmp_path):
+    data = {"k": ["a", "a", "b", "b"], "y": [1, 1, 1, 0]}
+    transform = make_transform({"rate": "target_encode(k, y, smoothing=2)"}, data)
+    inputs = transform.keras_inputs(dense=True)
+    transform.export(tmp_path)
+    saved = tf.saved_model.load(str(tmp_path))
+    for model in (keras.Model(inputs, transform.keras_layer()(inputs)), saved):
+        served = model({"k": tf.constant(["a", "b", "unseen"])})
+        assert_allclose(served["rate"], [(2 + 1.5) / 4, (1 + 1.5) / 4, 0.75])
