@@ -15,7 +15,7 @@ from shardmill.etl.beam.workers import Workers
 from shardmill.etl.steps.sending import Sent
 from shardmill.io.exchange.exchange import Exchange, KeyRange
 
-_SENDERS_AT_ONCE = 64
+SENDERS_AT_ONCE = 64
 
 
 class Spread(beam.PTransform):
@@ -129,4 +129,4 @@ def _values(_: Any, values: Any) -> Any:
 
 
 def _by_group(sender: Any, sent: Any) -> Any:
-    return sender // _SENDERS_AT_ONCE, sent
+    return sender // SENDERS_AT_ONCE, sent

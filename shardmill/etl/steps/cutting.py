@@ -30,12 +30,16 @@ def cut_tasks(job: Job) -> list[CutTask]:
 
 
 def cut(job: Job, task: CutTask, advance: Advance) -> Iterator[tuple[str, list[Piece]]]:
-    """The pieces, in at least one list, so that the next stage runs even if there are none."""
     table, inputs = task.work.load()
     source, _ = _tables(job)[table]
     pieces = [piece for one, size in inputs for piece in source.cut(one, size)]
+    yield from ((table, some) for some in few_at_a_time(pieces))
+
+
+def few_at_a_time(pieces: list[Piece]) -> Iterator[list[Piece]]:
+    """At least one list, so that the next stage runs even if there are no pieces."""
     for start in range(0, len(pieces) or 1, _PIECES_AT_ONCE):
-        yield table, pieces[start : start + _PIECES_AT_ONCE]
+        yield pieces[start : start + _PIECES_AT_ONCE]
 
 
 def save_tasks(job: Job, cuts: Iterable[tuple[str, list[Piece]]]) -> None:
