@@ -1,5 +1,6 @@
 """Summaries that are too large to be elements, merged through the exchange."""
 
+import mmap
 from collections import Counter, defaultdict
 from functools import reduce
 from operator import add
@@ -106,5 +107,11 @@ def test_processes_map_one_copy_of_a_table_and_of_what_is_derived(fit, monkeypat
     one[at].derive("doubled", lambda: 2 * one[at].values["mean"])
     doubled = other[at].derive("doubled", pytest.fail)
     np.testing.assert_array_equal(doubled, 2 * expected["mean"])
-    assert not doubled.flags.writeable
-    assert not other[at].values["mean"].flags.writeable
+    assert is_mapped(doubled)
+    assert is_mapped(other[at].values["mean"])
+
+
+def is_mapped(array):
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array.obj, mmap.mmap)

@@ -29,12 +29,15 @@ def dump(value: Any, stream: BinaryIO) -> None:
 
 
 def load(path: str) -> Any:
-    """What `dump` wrote. From remote storage, it is read whole."""
+    """What `dump` wrote. From remote storage, it is read whole.
+
+    Large arrays are writable, as small ones are, and a page is copied only if it is written to.
+    """
     if locations.is_local(path):
         with open(path, "rb") as stream:
-            content = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+            content = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY))
     else:
-        content = memoryview(files.read_bytes(path))
+        content = memoryview(bytearray(files.read_bytes(path)))
     at = _ALIGNMENT
 
     def following(size: int) -> memoryview:
