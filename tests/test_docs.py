@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import shardmill
-from examples.flights.raw_flights import write_raw
+from examples.flights.raw_flights import copy_tables, write_raw
 from shardmill.etl.spec_file import open_spec
 
 ROOT = Path(__file__).parent.parent
@@ -24,8 +24,18 @@ def blocks(page, language):
 def flights(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     write_raw(folder / "raw", 3000)
-    (folder / "flights.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
+    (folder / "flights.yaml").write_text(blocks(ROOT / "docs/spec.md", "yaml")[0])
     return folder
+
+
+def test_the_readme_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copy_tables(tmp_path / "raw/tables", 3000)
+    (tmp_path / "late.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
+    written = shardmill.run("late.yaml").rows.written["val"]
+    exec(blocks(ROOT / "README.md", "python")[0], names := {})
+    assert len(names["val"]) == written > 0
+    assert "wind" in next(iter(names["train"]))[0]
 
 
 def small_model():
@@ -48,9 +58,7 @@ NEEDS_MORE = (
 )
 
 
-@pytest.mark.parametrize(
-    "name", ["README", "python", "formats", "run-local", "training", "serving"]
-)
+@pytest.mark.parametrize("name", ["python", "formats", "run-local", "training", "serving"])
 def test_python_examples_run(name, flights, tmp_path, monkeypatch):
     shutil.copytree(flights, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
