@@ -219,10 +219,6 @@ class Program:
         xp, columns = self.evaluate(rows, list(self.features.values()), tables)
         return replace(rows, columns=dict(zip(self.features, columns, strict=True))), xp.unseen
 
-    def output_schema(self, tables: Tables) -> Schema:
-        features, _ = self.apply(self.no_rows(), tables)
-        return {name: column.type for name, column in features.columns.items()}
-
     def no_rows(self) -> Rows:
         columns = {name: Column.missing(kind, 0) for name, kind in self.inputs.items()}
         return Rows(columns, np.zeros(0, np.uint64), np.zeros(0, np.int64))

@@ -48,5 +48,10 @@ def compute(expression, train, test=None, **spec):
     return features.columns["out"].to_arrow().to_pylist()
 
 
+def output_type(program, tables):
+    features, _ = program.apply(program.no_rows(), tables)
+    return str(features.columns["out"].type)
+
+
 def precisely(expression, train, test=None):
     return np.array(compute(f'cast({expression}, "float64")', train, test), float)

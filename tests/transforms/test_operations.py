@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from shardmill.core.rows import RowError
-from tests.transforms.fitting import compute, fit, precisely
+from tests.transforms.fitting import compute, fit, output_type, precisely
 
 OPERATORS = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
@@ -179,4 +179,4 @@ def test_text_beside_a_timestamp_is_a_time():
 )
 def test_output_types(expression, kind):
     fitted = fit(expression, {"x": [0.1], "image": np.ones((1, 2, 2), np.uint8)})
-    assert str(fitted.program.output_schema(fitted.tables)["out"]) == kind
+    assert output_type(fitted.program, fitted.tables) == kind

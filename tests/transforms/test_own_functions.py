@@ -14,7 +14,7 @@ from shardmill.core.rows import RowError
 from shardmill.core.schema import ColumnType
 from shardmill.transforms.own.function import load_functions
 from shardmill.transforms.own.results import as_column
-from tests.transforms.fitting import compiled, compute, rows_of
+from tests.transforms.fitting import compiled, compute, output_type, rows_of
 
 HEAD = "import numpy as np\nimport pyarrow.compute as pc\nimport shardmill\n"
 DATA = {"n": [1, 2, None, 4], "text": ["7", "8", "x", "y"]}
@@ -57,7 +57,7 @@ def test_it_works_inside_and_around_statistics_and_with_cols(module):
 def test_it_hides_a_built_in_function_and_is_not_called_to_plan(module):
     path = module(defined("int8", "where(x)", "1 / 0"))
     program = compiled("where(n) if n > 1 else 0", rows_of(DATA), functions=path)
-    assert program.output_schema({}) == {"out": ColumnType("int64")}
+    assert output_type(program, {}) == "int64"
 
 
 @pytest.mark.parametrize(

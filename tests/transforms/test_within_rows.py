@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from shardmill.core.errors import SpecError
 from shardmill.core.rows import RowError
-from tests.transforms.fitting import compiled, compute, fit, precisely, rows_of
+from tests.transforms.fitting import compiled, compute, fit, output_type, precisely, rows_of
 
 LISTS = [[], [1], [2, 3], None, [4, 5, 6, 7, 8]]
 ORACLES = {
@@ -22,7 +22,7 @@ POINTS = pa.large_list(pa.list_(pa.float64(), 2))
 
 def type_of(expression, data):
     fitted = fit(expression, data)
-    return str(fitted.program.output_schema(fitted.tables)["out"])
+    return output_type(fitted.program, fitted.tables)
 
 
 def test_slices_of_lists_equal_python():
