@@ -117,3 +117,16 @@ def test_cols_own_functions_and_target_encode_give_what_the_job_gives(tmp_path):
         _ = rows | shardmill.WriteDataset(tmp_path / "own", fitted=fitted)
     for name in ("train", "val"):
         assert shardmill.read(tmp_path / "own", name) == shardmill.read(expected, name)
+
+
+def test_target_encode_refuses_ids_that_split_rows_made_from_the_label():
+    batch = pa.record_batch({"key": [1], "y": [0]})
+    pipeline = beam.Pipeline("FnApiRunner")
+    _ = (
+        pipeline
+        | beam.Create([batch])
+        | shardmill.SplitRows(batch.schema)
+        | shardmill.FitAndApply(batch.schema, {"rate": "target_encode(key, y)"})
+    )
+    with pytest.raises(shardmill.DataError, match="add it before SplitRows"):
+        pipeline.run()

@@ -32,6 +32,7 @@ from shardmill.transforms.expressions.canonical import hash_rows
 from shardmill.transforms.program import Program
 
 _SENDERS = 1 << 16
+_IDS_BY_CONTENT = b"shardmill:ids_by_content"  # In a batch's metadata.
 
 
 class Read(beam.DoFn):
@@ -49,10 +50,11 @@ class _ProgramStep(beam.DoFn):
         self._program = program
 
     def _slices(self, batch: pa.RecordBatch) -> Iterator[Rows]:
-        if self._program.needs_row_places and ROW_ID not in batch.schema.names:
+        if self._program.needs_row_places and _has_ids_by_content(batch):
             raise DataError(
                 f"target_encode draws its folds from the column {ROW_ID}, which these batches "
-                "lack; read them with ReadSource, or add it as a uint64 that no two rows share"
+                "lack; read them with ReadSource, or add it before SplitRows, as a uint64 that "
+                "no two rows share"
             )
         return in_slices(self._program, _rows(batch, self._program.inputs))
 
@@ -62,13 +64,13 @@ class Filter(_ProgramStep):
         for rows in self._slices(batch):
             kept = filter_rows(self._program, rows, Counter())
             metrics.ROWS_DROPPED.inc(len(rows) - len(kept))
-            yield kept.to_arrow()
+            yield _passed_on(kept, batch)
 
 
 class Split(_ProgramStep):
     def process(self, batch: Any) -> Iterator[Any]:
         for rows in self._slices(batch):
-            yield split_rows(self._program, rows, Counter()).to_arrow()
+            yield _passed_on(split_rows(self._program, rows, Counter()), batch)
 
 
 class Summarise(_ProgramStep):
@@ -103,6 +105,16 @@ class Pack(beam.DoFn):
         sent = pack_rows(map(_rows, batches), counts, self._output, self._exchange)
         # The number only spreads the adding up, and the host's generator is not ours to draw from.
         yield random.SystemRandom().randrange(_SENDERS), sent
+
+
+def _has_ids_by_content(batch: pa.RecordBatch) -> bool:
+    """Such ids would put equal rows in one fold, so that a row's fold would tell its label."""
+    return ROW_ID not in batch.schema.names or _IDS_BY_CONTENT in (batch.schema.metadata or {})
+
+
+def _passed_on(rows: Rows, origin: pa.RecordBatch) -> pa.RecordBatch:
+    marks = {_IDS_BY_CONTENT: b"1"} if _has_ids_by_content(origin) else None
+    return rows.to_arrow().replace_schema_metadata(marks)
 
 
 def _rows(batch: pa.RecordBatch, schema: Schema | None = None) -> Rows:
