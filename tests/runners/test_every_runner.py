@@ -23,11 +23,16 @@ SPLIT = {"by": "user", "fractions": {"train": 0.7, "val": 0.3}}
 FEATURES = {"row": "row", "z": "z_score(amount, per=town)", "id": "vocabulary(town)"}
 CHECKS = ["count(row) == 900", {"warn": "amount < 80"}]
 OWN = """
+import numpy as np
 import shardmill
 
 @shardmill.function(returns="int64")
 def last_digit(numbers):
     return numbers.to_numpy() % 10
+
+@shardmill.function(returns="int64")
+def fickle(numbers):
+    return 300 ** np.random.default_rng().integers(0, 5, len(numbers))
 """
 
 
@@ -90,6 +95,9 @@ JOBS = {
             ),
             {},
         )
+    ],
+    "a summary of 14 MB, which goes through the exchange": [
+        (day(1, features={"n": "sum(one_hot(user, 400), elementwise=True, per=row)"}), {})
     ],
     "fitted, with no rows left": [
         (day(1, features=FEATURES, output={"path": "first"}), {"runner": "local", "beam_args": []}),
@@ -168,6 +176,16 @@ def test_the_bytes_are_the_same(kind, routes, raw, tmp_path, monkeypatch):
     )
     assert all(rows.read for rows, *_ in local[1].values())
     assert others == [local, local]
+
+
+def test_a_function_that_is_not_deterministic_loses_nothing(routes, raw, tmp_path, monkeypatch):
+    features = {"row": "row", "n": "fickle(row)"}
+    spec = day(1, functions="raw/own.py", filter="fickle(user) > 1", features=features)
+    for name, route in routes.items():
+        dataset = run_all([(spec, {})], route, raw, tmp_path / name, monkeypatch)
+        rows, counts = read_split(dataset, "train"), shardmill.Manifest.read(dataset).rows
+        assert set(rows.n) == {300**power for power in range(5)}
+        assert len(rows) == rows.row.nunique() == counts.written["train"]
 
 
 def test_a_failed_check_says_the_same(routes, raw, tmp_path, monkeypatch):
