@@ -138,7 +138,7 @@ def simulate(scenario: Scenario, run: Callable[..., tuple[Any, int]]) -> dict[st
     return {
         "graph, kB": graph / 1e3,
         "tasks": tasks,
-        "rows, millions": planned["rows"] / 1e6,
+        "rows written, millions": planned["rows"] / 1e6,
         "shards": planned["shards"],
         "writers": planned["writers"],
         "largest element, kB": max(cut, summary, group, part) / 1e3,
