@@ -106,10 +106,13 @@ def test_inputs_are_seeded_and_reused_only_at_the_same_size(tmp_path):
 
 @pytest.mark.parametrize("name", scale_cases.CASES)
 def test_every_scale_case_is_a_job_that_runs(tmp_path, name):
-    size = 12
-    rows = size * scale_cases.ROWS_PER_SMALL_FILE if name.startswith("small-") else size
-    manifest = shardmill.run(scale_cases.CASES[name].prepare(tmp_path, size), workers=1)
-    assert manifest.rows.read == (scale_cases.WIDE_ROWS if name == "columns" else rows)
+    case = scale_cases.CASES[name]
+    size, rows = {
+        "columns": (12, scale_cases.WIDE_ROWS),
+        "files": (12, 12 * scale_cases.ROWS_PER_SMALL_FILE),
+        "tokens": (1_000, 20),
+    }.get(case.unit, (12, 12))
+    assert shardmill.run(case.prepare(tmp_path, size), workers=1).rows.read == rows
 
 
 def test_the_report_and_the_chart_give_ratios_of_the_figures(capsys, tmp_path):
