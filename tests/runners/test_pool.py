@@ -13,8 +13,8 @@ from shardmill.runners.local.pool import Pool
 MB = 1 << 20
 
 
-def pool_of(workers, processes=(), **options):
-    return closing(Pool(workers, processes, ProgressTracker(), **options))
+def pool_of(workers, processes=()):
+    return closing(Pool(workers, processes, ProgressTracker()))
 
 
 def test_a_long_task_holds_up_no_other_and_results_keep_their_order():
@@ -29,12 +29,11 @@ def test_a_long_task_holds_up_no_other_and_results_keep_their_order():
         assert list(pool.map(step, range(10))) == list(range(10))
 
 
-@pytest.mark.parametrize("may_use_processes", [True, False])
-def test_an_idle_process_goes_before_a_thread(may_use_processes):
+def test_an_idle_process_goes_before_a_thread():
     process = SimpleNamespace(run=lambda *_: ["process"], kill=lambda: None)
-    with pool_of(4, [process], may_use_processes=lambda: may_use_processes) as pool:
+    with pool_of(4, [process]) as pool:
         found = {worker for _ in range(9) for worker in pool.map(lambda *_: ["thread"], [0])}
-    assert found == {"process" if may_use_processes else "thread"}
+    assert found == {"process"}
 
 
 def test_a_failure_stops_all_tasks_and_is_the_one_reported():
