@@ -93,7 +93,10 @@ def test_changing_test_rows_changes_no_fitted_value(tmp_path):
     dataset, before = fit("first")
     test = read_split(dataset, "test").id
     x[test], key[test] = 1e12, 99
-    assert fit("second")[1] == before
+    _, after = fit("second")
+    # What later partitions' inputs are compared with. It covers all splits, and feeds no feature.
+    assert after.pop("profile.json") != before.pop("profile.json")
+    assert after == before and len(after) == 3
 
 
 def test_inputs_that_come_split_report_unseen_keys(tmp_path):
