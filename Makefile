@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
+INSTALL := $(BIN)/uv pip install --quiet
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# The tests start hundreds of processes, and each would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -8,7 +12,7 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/flights/demo.py
 
 test: .venv/dev.installed airflow-env browser
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(PYTEST)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -17,13 +21,14 @@ lint: .venv/dev.installed
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks.etl $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.clicks)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 
 .venv/%.installed: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --python $(BIN)/python --editable '.[$*]'
+	$(INSTALL) --compile-bytecode --python $(BIN)/python --editable '.[$*]'
 	touch $@
 
 include make/*.mk

@@ -5,6 +5,6 @@ lowest-env: .venv-lowest/installed
 
 .venv-lowest/installed: pyproject.toml make/lowest.mk | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --resolution lowest-direct \
+	$(INSTALL) --python $(@D)/bin/python --resolution lowest-direct \
 		--editable '.[tensorflow,tft,gcp,dask,delta]'
 	touch $@
