@@ -44,7 +44,8 @@ class TwinBackend(TensorBackend, CallsTwins):
         except Exception as error:
             raise SpecError(f"{name} in {function.file} failed: {describe(error)}") from error
         self.expression = expression
-        self.require(count_rows(result) == count_rows(tensors[0]), f"{name} must keep every row")
+        rows = count_rows([result, tensors[0]])
+        self.require(rows[0] == rows[1], f"{name} must keep every row")
         return column
 
     def _spread(self, column: Column, present: tf.Tensor) -> Column:
