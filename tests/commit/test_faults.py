@@ -10,12 +10,12 @@ import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import shardmill
-from shardmill.etl.beam import by_file
 from shardmill.etl.beam.pipeline import build
 from shardmill.etl.beam.workers import Workers
 from shardmill.etl.launch import launch
 from shardmill.etl.progress import ProgressTracker
 from shardmill.etl.spec_file import open_spec
+from shardmill.etl.steps import fitting
 from shardmill.io.dataset.manifest import Manifest
 from shardmill.io.sources.source import Source
 from shardmill.runners.remote import RemoteRunner
@@ -153,8 +153,9 @@ class Repeating(RemoteRunner):
         return True
 
 
-def test_bundles_that_run_twice_change_no_record_and_no_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(by_file, "_INLINE_BYTES", 0)
+@pytest.mark.parametrize("held_bytes", [0, 1 << 20], ids=["summaries sent", "summaries held"])
+def test_bundles_that_run_twice_change_no_record_and_no_count(tmp_path, monkeypatch, held_bytes):
+    monkeypatch.setattr(fitting, "_HELD_BYTES", held_bytes)
     write_day(tmp_path, 1)
     with open(tmp_path / "day-1.csv", "a") as stream:
         stream.write("1,2\n")
