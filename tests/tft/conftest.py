@@ -2,30 +2,29 @@ import os
 import pickle
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from tests.gcs import Gcs, gcs_emulator, serving  # noqa: F401
 
-MODULES = ("plain_tft", "tft_jobs", "feature_specs")
+# For each file of tests, the module whose `run_*` functions it needs: those named, or else all.
+RUNS = {
+    "test_feature_specs": ["feature_specs"],
+    "test_jobs": ["tft_jobs"],
+    "test_operations": ["plain_tft", "operations"],
+    "test_per_key": ["plain_tft", "per_key", "refusals"],
+}
 
 
-@pytest.fixture(scope="session")
-def under_tft(tmp_path_factory, gcs_emulator):  # noqa: F811
-    """Gives what a `run_*` function of MODULES returned. Each module has a process of its own."""
+@pytest.fixture(scope="module")
+def under_tft(request, tmp_path_factory, gcs_emulator):  # noqa: F811
+    """Gives what a `run_*` function returned, in a process of its own."""
     root, gcs = tmp_path_factory.mktemp("tft"), Gcs(gcs_emulator)
-    with ExitStack() as stack:
-        port = stack.enter_context(serving(lambda *request: (gcs.handle(*request)[1], False)))
-        env = os.environ | {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}"}
-        command = [sys.executable, "-m", "tests.tft.under_tft", root]
-        options = {"cwd": Path(__file__).parents[2], "env": env | {"GCS_ROOT": gcs.root}}
-        processes = [
-            stack.enter_context(subprocess.Popen([*command, module], **options))
-            for module in MODULES
-        ]
-        assert [process.wait() for process in processes] == [0] * len(MODULES)
+    with serving(lambda *request: (gcs.handle(*request)[1], False)) as port:
+        storage = {"STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}", "GCS_ROOT": gcs.root}
+        command = [sys.executable, "-m", "tests.tft.under_tft", root, *RUNS[request.path.stem]]
+        subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | storage, check=True)
 
     def result(name):
         saved = root / f"run_{name}.pickle"

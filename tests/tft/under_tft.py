@@ -1,4 +1,4 @@
-"""python -m tests.tft.under_tft FOLDER MODULE: runs each `run_*` of the module, and saves results.
+"""python -m tests.tft.under_tft FOLDER MODULE [NAME...]: saves what each `run_NAME` returns.
 
 Importing TFT switches a process to Keras 2, so the tests do it only here.
 """
@@ -11,7 +11,8 @@ from pathlib import Path
 
 if __name__ == "__main__":
     root, module = Path(sys.argv[1]), import_module(f"tests.tft.{sys.argv[2]}")
-    for name in [name for name in vars(module) if name.startswith("run_")]:
+    named = [f"run_{name}" for name in sys.argv[3:]]
+    for name in named or [name for name in vars(module) if name.startswith("run_")]:
         (root / name).mkdir()
         try:
             (root / f"{name}.pickle").write_bytes(pickle.dumps(getattr(module, name)(root / name)))
