@@ -27,6 +27,7 @@ from shardmill.transforms.expressions.analyzer import Accumulator
 from shardmill.transforms.expressions.table import Table
 
 _HELD_BYTES = 8 << 20  # A larger summary is sent.
+_ELEMENT_BYTES = 1 << 20  # So is one over this when its task ends: Beam holds many copies of each.
 _GATHERED_BYTES = 1 << 20  # Larger statistics would make too large an element, with their fellows.
 _RANGE_FACTOR = 8  # Ranges are larger than usual, so that `top_k` has something to cut in each.
 
@@ -100,7 +101,7 @@ def summarise(
                 subtotals[position].add(summary)
     for position, subtotal in subtotals.items():
         if subtotal.held.summaries:
-            if subtotal.held.total().nbytes > _HELD_BYTES or subtotal.spills:
+            if subtotal.held.total().nbytes > _ELEMENT_BYTES or subtotal.spills:
                 subtotal.send()
             yield position, subtotal
 
