@@ -1,6 +1,8 @@
 """Settings for the processes that are ours alone: the command line's, and the pool's."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 
@@ -16,3 +18,6 @@ def tune_process() -> None:
             ctypes.CDLL(None).mallopt(option, value)
     # BLAS would start a thread for each core, and they spin on those that workers need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A full collection walks all that Beam and numba have imported, and finds nothing there.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
