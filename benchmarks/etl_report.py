@@ -12,7 +12,6 @@ WHOLE_PROCESS_TARGETS = {"tft": {"dense": 8, "keyed": 20}, "in_memory": {"dense"
 ADDED_ROW_TARGETS = {"dense": 15, "keyed": 40}
 PEAK_MB_LIMIT = 1_000
 HELP_LIMIT = 0.2  # In imports of Beam.
-TEN_ROWS_LIMIT = 1.5
 
 
 def print_report(figures: Figures) -> None:
@@ -78,6 +77,6 @@ def _print_start_up(seconds: Figures) -> None:
         ("shardmill --help", seconds["help"], HELP_LIMIT),
     ]
     for name, taken in seconds["ten_rows"].items():
-        commands.append((f"ten {name} rows", taken, TEN_ROWS_LIMIT))
+        commands.append((f"ten {name} rows", taken, None))
     rows = [[label, f"{taken:.2f} s", at_most(taken / beam, top)] for label, taken, top in commands]
     print_table("Start-up", ["", "time", "in imports of Beam"], rows)

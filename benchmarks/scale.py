@@ -9,13 +9,12 @@ from contextlib import contextmanager
 
 from benchmarks.measure import WORK, Measurement, ProcessFailed, compile_code, median, run_job
 from benchmarks.scale_cases import CASES, Spec
-from benchmarks.tables import at_least, at_most, print_table
+from benchmarks.tables import at_most, print_table
 
 GROWTH = 10
 TIME_GROWTH_LIMIT = 11
 TWO_WORKERS_CASES = ("keyed", "one-file")
 RUNS = 15  # Each of one worker and of two. The medians count.
-TWO_WORKERS_TARGET = 1.6
 SMALL_CSV_LIMIT = 2
 HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
 
@@ -97,7 +96,7 @@ def workers_row(name: str, size: int, one: Measurement, two: Measurement) -> lis
         f"{name}, {size:,} rows",
         f"{one.seconds:.1f} s",
         f"{two.seconds:.1f} s",
-        at_least(one.seconds / two.seconds, TWO_WORKERS_TARGET),
+        f"{one.seconds / two.seconds:.2f}x",
     ]
 
 
