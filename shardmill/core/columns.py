@@ -39,6 +39,15 @@ class Texts:
     def shape(self) -> tuple[int, ...]:
         return self.codes.shape
 
+    @property
+    def is_repetitive(self) -> bool:
+        """Whether work is better done on each string of the pool than on each element."""
+        return 3 * len(self.pool) < 2 * self.codes.size
+
+    @property
+    def nbytes(self) -> int:
+        return max(self.pool.get_total_buffer_size(), self.codes.nbytes)
+
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -47,6 +56,11 @@ class Texts:
 
     def reshape(self, shape: Any) -> "Texts":
         return Texts(self.pool, self.codes.reshape(shape))
+
+    def trimmed(self) -> "Texts":
+        """The same, with a pool that has no more strings than there are elements."""
+        is_slim = len(self.pool) <= self.codes.size
+        return self if is_slim else Texts.of(self.flat()).reshape(self.shape)
 
     def flat(self) -> pa.Array:
         codes = self.codes.ravel()
@@ -86,8 +100,7 @@ class Column:
 
     @property
     def nbytes(self) -> int:
-        is_text = self.dtype == "bytes"
-        return self.values.pool.get_total_buffer_size() if is_text else self.values.nbytes
+        return self.values.nbytes
 
     @classmethod
     def concatenate(cls, parts: Sequence["Column"]) -> "Column":

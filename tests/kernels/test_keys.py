@@ -11,7 +11,7 @@ STRINGS = st.lists(
     st.builds(
         lambda size, end: b"\0" * size + end,
         st.integers(0, 18),
-        st.sampled_from([b"", b"\0", b"\7", b"\xff"]),
+        st.sampled_from([b"", b"\0", b"\7", b"\10", b"\xfe", b"\xff"]),
     )
 )
 NUMBERS = st.lists(

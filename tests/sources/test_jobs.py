@@ -1,6 +1,8 @@
 """Sources under a whole job, whose output is then read back as a source."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardmill
@@ -60,3 +62,24 @@ def test_recordings_are_windowed_and_split_by_the_subject_in_their_name(tmp_path
         for subject in range(1, 5)
         for at in ((0,) if subject == 1 else (0, 5))
     ]
+
+
+def test_how_parquet_encodes_text_changes_no_byte(tmp_path):
+    random = np.random.default_rng(0)
+    words = ["", "a", "B", "12345678", "a longer one", None]
+    table = pa.table({"n": np.arange(4000) - 9, **{c: random.choice(words, 4000) for c in "xy"}})
+    features = {
+        "n": "n",
+        "x": "x",
+        "id": "vocabulary(x, top_k=3, oov_buckets=2)",
+        "by_y": 'vocabulary(lower(fill_missing(x, "a")), per=y)',
+        "z": "z_score(n, per=x)",
+    }
+    written = []
+    for is_coded in (True, False):
+        pq.write_table(table, path := tmp_path / f"{is_coded}.parquet", use_dictionary=is_coded)
+        spec = {"filter": "n % 3 > 0", "split": {"fractions": {"train": 0.5, "val": 0.5}}}
+        run(out := tmp_path / str(is_coded), source={"files": str(path)}, features=features, **spec)
+        written.append([shard.read_bytes() for shard in sorted(out.glob("*/*.tfrecord"))])
+    assert written[0] == written[1]
+    assert len(written[0]) == 2

@@ -222,3 +222,14 @@ def test_batches_are_sized_by_what_they_become(tmp_path, column, options):
     sizes = [one.nbytes for chunk in chunks_of(path) for one in chunk.columns.values()]
     assert max(sizes) < 20 << 20
     assert sum(sizes) > 4000 * 20_000
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_binary(), pa.dictionary(pa.int8(), "utf8")])
+@pytest.mark.parametrize("options", [{}, {"dictionary_pagesize_limit": 1}, {"row_group_size": 700}])
+def test_text_that_repeats_is_read_as_it_was_written(tmp_path, kind, options):
+    words = np.random.default_rng(0).choice(["", "a", "größe", "12345678", None], 3000).tolist()
+    columns = {"v": pa.array(words).cast(kind), "s": [{"v": word} for word in words]}
+    path = save(tmp_path / "a.parquet", columns, **options)
+    expected = [None if word is None else word.encode() for word in words]
+    assert read(path).columns == {"v": expected, "s.v": expected}
+    assert options or all(chunk.columns["v"].values.is_repetitive for chunk in chunks_of(path))

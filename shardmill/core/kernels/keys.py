@@ -1,7 +1,7 @@
 """Hash tables over keys, which are built once and then answer whole batches.
 
-Each key has a 64-bit tag. A number, or a string of up to seven bytes, is its own tag, so finding
-one reads a single slot and compares no bytes. A longer string's tag is a hash.
+Each key has a 64-bit tag. A number, or text of up to eight bytes, is its own tag, so finding
+one reads a single slot and compares no bytes. Any other string's tag is a hash.
 """
 
 from typing import NamedTuple
@@ -36,6 +36,9 @@ def _same_bytes(left: Bytes, start: int, stop: int, right: Bytes, at: int, end: 
 @inline
 def _tag(data: Bytes, start: int, stop: int) -> uint64:
     size = stop - start
+    # Its last byte then stands for its length, unless that would read as one, or as a hash's.
+    if size == 8 and 8 <= data[uint64(start + 7)] < 0xFF:
+        return load64(data, start)
     if size > 7:
         return xxh64(data, start, stop, uint64(0)) | _HASHED
     word = uint64(0)

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 
-import pyarrow as pa
-
 from shardmill.core.rows import Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.job import Job
+from shardmill.etl.kept_rows import read_batches, write_batch
 from shardmill.etl.progress import Advance
 from shardmill.etl.steps.batch import select_rows
 from shardmill.etl.steps.decoding import Select, naming_rows, read_pieces
@@ -77,26 +76,22 @@ def naming_rows_of(job: Job, task: ReadTask) -> AbstractContextManager[None]:
 
 
 def _kept_path(job: Job, task: ReadTask) -> str | None:
-    """Where the first pass leaves its rows as Arrow batches, if that spares the others time."""
+    """Where the first pass leaves its rows, if that spares the others time."""
     passes_again = job.plan.phases or job.plan.preprocessor
     is_costly = job.plan.source.format.is_costly or job.plan.joins
     if job.exchange.keeps_rows and passes_again and is_costly:
-        return job.scratch.path(f"kept-{task.number}.arrow")
+        return job.scratch.path(f"kept-{task.number}.rows")
     return None
 
 
 def _decode_and_keep(
     job: Job, task: ReadTask, path: str, counts: RowCounts, advance: Advance
 ) -> Iterator[Rows]:
-    own, writer = RowCounts(), None
+    own = RowCounts()
     with files.create(path) as stream:
         for rows in decode(job, task, job.plan.columns, own, advance):
-            batch = rows.to_arrow()
-            writer = writer or pa.ipc.new_stream(stream, batch.schema)
-            writer.write_batch(batch)
+            write_batch(rows, stream)
             yield rows
-        if writer:
-            writer.close()
         job.scratch.save(f"kept-{task.number}.counts", own)
     counts.update(own)
 
@@ -105,10 +100,10 @@ def _read_kept(
     job: Job, task: ReadTask, path: str, counts: RowCounts, advance: Advance
 ) -> Iterator[Rows]:
     counts.update(job.scratch.load(f"kept-{task.number}.counts"))
-    done = 0
-    with pa.OSFile(path) as stream:
-        for batch in pa.ipc.open_stream(stream) if stream.size() else ():
-            yield Rows.from_arrow(batch)
-            advance((now := task.size * stream.tell() // stream.size()) - done)
+    done, size = 0, os.path.getsize(path)
+    with open(path, "rb") as stream:
+        for rows in read_batches(stream, size):
+            yield rows
+            advance((now := task.size * stream.tell() // size) - done)
             done = now
     advance(task.size - done)

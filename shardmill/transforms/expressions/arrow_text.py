@@ -84,8 +84,7 @@ def _strings(texts: Texts) -> tuple[pa.Array, Array]:
 
     They are typed as strings, valid or not, since Arrow's patterns read binary as Latin-1.
     """
-    if len(texts.pool) > texts.codes.size:
-        texts = Texts.of(texts.flat()).reshape(texts.shape)
+    texts = texts.trimmed()
     return texts.pool.view(_STRING), texts.codes
 
 

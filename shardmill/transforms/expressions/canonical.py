@@ -14,6 +14,7 @@ from shardmill.core.kernels.compiler import (
     IntRows,
     Ints,
     OutBytes,
+    OutInts,
     OutWords,
     Words,
     inline,
@@ -24,6 +25,8 @@ from shardmill.core.kernels.memory import bits_of, store64
 from shardmill.core.kernels.spans import Spans, append_string, interleave
 from shardmill.core.kernels.xxh64 import hash_strings, xxh64
 from shardmill.core.schema import FLOATS
+
+_CACHE_BYTES = 24 << 10  # Of canonical bytes at a time, which are hashed while in the first cache.
 
 
 @inline
@@ -58,29 +61,45 @@ def _hash_floats(
 
 
 @kernel
+def _locate(offsets: Ints, codes: Ints, shift: int, starts: OutInts, sizes: OutInts) -> None:
+    for row in range(len(codes)):
+        start, stop = offsets[np.uint64(codes[row])], offsets[np.uint64(codes[row] + 1)]
+        starts[row], sizes[row] = start + shift, stop - start
+
+
+@kernel
 def _hash_scalars(
     is_text: Flags,
     firsts: IntRows,
     sizes: IntRows,
     strings: Bytes,
     content: OutBytes,
+    ends: OutInts,
     seed: np.uint64,
     hashes: OutWords,
 ) -> None:
-    """Hash rows of scalars, whose canonical bytes `content` holds for one row at a time.
+    """Hash rows of scalars, whose canonical bytes `content` holds for `len(ends)` rows at a time.
 
     `firsts` is a number's word or a string's start, by column and row. A missing value has size -1.
     """
-    for row in range(len(hashes)):
-        at = 0
+    room = len(content) // len(ends)
+    for top in range(0, len(hashes), len(ends)):
+        count = min(len(ends), len(hashes) - top)
+        for row in range(count):
+            ends[row] = row * room
         for place in range(len(is_text)):
-            first, size = firsts[place, row], sizes[place, row]
-            store64(content, at, np.uint64(1))
-            store64(content, at + 8, np.uint64(size if is_text[place] else first))
-            at += 16 * (size >= 0)
-            if is_text[place] and size > 0:
-                at = append_string(content, at, strings, first, first + size)
-        hashes[row] = xxh64(content, 0, at, seed)
+            own_firsts, own_sizes = firsts[place, top:], sizes[place, top:]
+            has_strings = is_text[place]
+            for row in range(np.uint64(count)):
+                at, first, size = ends[row], own_firsts[row], own_sizes[row]
+                store64(content, at, np.uint64(1))
+                store64(content, at + 8, np.uint64(size if has_strings else first))
+                at += 16 * (size >= 0)
+                if has_strings and size > 0:
+                    at = append_string(content, at, strings, first, first + size)
+                ends[row] = at
+        for row in range(count):
+            hashes[top + row] = xxh64(content, row * room, ends[row], seed)
 
 
 def number_words(column: Column, *, exact: bool) -> Words:
@@ -140,22 +159,23 @@ def hash_rows(columns: Sequence[Column], seed: int) -> Words:
 
 def _hash_scalar_rows(columns: Sequence[Column], seed: int) -> Words:
     rows, pools, pooled = len(columns[0]), [np.zeros(0, np.uint8)], 0
-    firsts, sizes = np.zeros((2, len(columns), rows), np.int64)
+    firsts, sizes = np.empty((2, len(columns), rows), np.int64)
     for place, column in enumerate(columns):
         if column.dtype == "bytes":
-            offsets, data = column.values.buffers()
-            np.add(offsets[:-1], pooled - offsets[0], out=firsts[place])
-            np.subtract(offsets[1:], offsets[:-1], out=sizes[place])
+            texts = column.values.trimmed()
+            offsets, data = string_buffers(texts.pool)
+            _locate(offsets, texts.codes.ravel(), pooled - offsets[0], firsts[place], sizes[place])
             pools.append(data[offsets[0] : offsets[-1]])
             pooled += len(pools[-1])
         else:
-            firsts[place] = number_words(column, exact=False).view(np.int64)
+            firsts[place], sizes[place] = number_words(column, exact=False).view(np.int64), 0
         if column.valid is not None:
             sizes[place] |= column.valid.view(np.int8) - 1
     is_text = np.array([column.dtype == "bytes" for column in columns])
-    content = np.empty(16 * len(columns) + sizes.max(axis=1, initial=0).sum(), np.uint8)
-    hashes = np.empty(rows, np.uint64)
-    _hash_scalars(is_text, firsts, sizes, np.concatenate(pools), content, np.uint64(seed), hashes)
+    room = 16 * len(columns) + sizes.max(axis=1, initial=0).sum() + 8  # `append_string` overshoots.
+    ends, hashes = np.empty(_CACHE_BYTES // room + 1, np.int64), np.empty(rows, np.uint64)
+    content, strings = np.empty(len(ends) * room, np.uint8), np.concatenate(pools)
+    _hash_scalars(is_text, firsts, sizes, strings, content, ends, np.uint64(seed), hashes)
     return hashes
 
 

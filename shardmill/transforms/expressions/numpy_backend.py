@@ -98,6 +98,8 @@ class NumpyBackend(ArrowText, Backend):
         return np.searchsorted(bounds, values, side="right")
 
     def find(self, table: Table, keys: list[Column]) -> Array:
+        if len(keys) == 1 and isinstance(texts := keys[0].values, Texts) and texts.is_repetitive:
+            return self.find(table, [Column("bytes", Texts.of(texts.pool))]).take(texts.codes)
         flat = [Column(key.dtype, key.values.reshape(-1)) for key in keys]
         return table.index.find(tag_keys(flat)).reshape(keys[0].values.shape)
 

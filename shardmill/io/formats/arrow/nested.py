@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core.columns import Column, offsets_of
+from shardmill.core.columns import Column, Texts, offsets_of
 from shardmill.core.edition import EDITION, FIRST_EDITION
 from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Ints
@@ -168,6 +168,8 @@ def to_column(array: pa.Array, kind: ColumnType) -> Column:
     """Rows that are no misfits, in the shape of `kind` but still with their own dtype."""
     if array.null_count == len(array):
         return Column.missing(kind, len(array))
+    if pa.types.is_dictionary(array.type):
+        return _coded_text(array)
     if not _is_list(array.type):
         return Column.from_arrow(array.cast(plain_type(array.type)))
     present, offsets = np.asarray(array.is_valid()), np.arange(len(array) + 1)
@@ -178,6 +180,16 @@ def to_column(array: pa.Array, kind: ColumnType) -> Column:
         array = floats.fill_null(np.nan)
     items = to_column(array, ColumnType(kind.dtype))
     return shape_rows(ColumnType(items.dtype, kind.shape), items.values, np.diff(offsets), present)
+
+
+def _coded_text(array: pa.DictionaryArray) -> Column:
+    """Text with its dictionary as its pool. Missing rows get an empty string at its end."""
+    pool, codes = array.dictionary.cast(pa.large_binary()), Column.from_arrow(array.indices)
+    places = codes.values.astype(np.int64)
+    if codes.valid is not None:
+        places[np.flatnonzero(~codes.valid)] = len(pool)
+        pool = pa.concat_arrays([pool, Texts.from_list([b""]).pool])
+    return Column("bytes", Texts(pool, places), codes.valid)
 
 
 def _is_list(arrow: pa.DataType) -> bool:

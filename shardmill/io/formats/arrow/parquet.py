@@ -43,7 +43,7 @@ class ParquetFormat(Format):
             ]
             if lists and file.metadata.num_rows:  # Only the values can show a fixed length.
                 first = next(at for at in count() if file.metadata.row_group(at).num_rows)
-                rows = min(_SAMPLE_ROWS, file.batch_rows(first, lists, _SAMPLE_BYTES))
+                rows = min(_SAMPLE_ROWS, file.plan(first, lists, _SAMPLE_BYTES)[0])
                 arrays |= nested.leaves(next(file.batches(rows, lists)), self.spec.edition)
         schema = {}
         for name, array in arrays.items():
@@ -144,14 +144,15 @@ class ParquetFormat(Format):
     ) -> Iterator[tuple[int, Arrays, Arrays]]:
         """Each batch's length, its columns, and those that hold INT96 times in nanoseconds."""
         widest = request.batch_bytes // (8 * sum(k.width for k in request.columns.values()) or 1)
-        step = max(1, min(file.batch_rows(group, names, request.batch_bytes), widest))
+        step, coded = file.plan(group, names, request.batch_bytes)
+        step = max(1, min(step, widest))
         if not names:
             rows = file.metadata.row_group(group).num_rows
             yield from ((min(step, rows - start), {}, {}) for start in range(0, rows, step))
             return
         int96, edition = file.int96_names(names), self.spec.edition
         exact = file.nanosecond_batches(step, int96, group) if int96 else repeat(pa.table({}))
-        for batch, times in zip(file.batches(step, names, [group]), exact, strict=False):
+        for batch, times in zip(file.batches(step, names, [group], coded), exact, strict=False):
             yield batch.num_rows, nested.leaves(batch, edition), nested.leaves(times, edition)
 
     def _chunk(

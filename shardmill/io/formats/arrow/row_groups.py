@@ -1,11 +1,11 @@
 """An open Parquet file, whose row groups come as Arrow batches of a bounded size."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +16,19 @@ from shardmill.io.storage import files
 _MAX_BATCH_ROWS = 1 << 16
 _PROBE_ROWS = 64
 _WORST_BYTES = 16 << 20  # What a batch may take if all its strings are the longest.
+_SHORT_BYTES = 64  # Text that stays coded counts as its codes, so it must not be much larger.
+_TEXT_TYPES = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 
 
 class DamageError(Exception):
     """The bytes arrived, and are not sound Parquet."""
+
+
+class _Repeats(NamedTuple):
+    """What is known of the strings of a column chunk that stores repeats only once."""
+
+    longest: int = 0
+    entries: int = 0  # Of its dictionary, if it has one.
 
 
 class RowGroups:
@@ -34,23 +43,39 @@ class RowGroups:
     def fields(self) -> pa.Schema:
         return self._file.schema_arrow
 
-    def batch_rows(self, group: int, names: list[str], batch_bytes: int) -> int:
-        """How many rows of these columns take about `batch_bytes` once they are decoded."""
-        stored, usual, worst = self.metadata.row_group(group), 1, 1
+    def plan(self, group: int, names: list[str], batch_bytes: int) -> tuple[int, list[int]]:
+        """How many rows of these columns take about `batch_bytes` once they are decoded.
+
+        With that come the columns of text that are better left as codes and a dictionary.
+        """
+        stored, usual, worst, entries = self.metadata.row_group(group), 1, 1, {}
         for index in self._indexes(names):
             chunk, width = stored.column(index), max(8, self._columns[index].length or 0)
             size = max(chunk.total_uncompressed_size, width * chunk.num_values)
             usual += size
             if chunk.physical_type == "BYTE_ARRAY":
-                worst += self._longest(group, index, chunk.encodings) * chunk.num_values
+                repeats = self._probe(group, index, chunk.encodings)
+                worst += repeats.longest * chunk.num_values
+                # A writer may give up its dictionary midway. A value then takes over four bytes.
+                is_coded = repeats.entries and chunk.total_uncompressed_size < 4 * chunk.num_values
+                if is_coded and repeats.longest <= _SHORT_BYTES and index in self._flat_text:
+                    entries[index] = repeats.entries
         share = min(batch_bytes / usual, max(batch_bytes, _WORST_BYTES) / worst)
-        return max(1, min(int(share * stored.num_rows), _MAX_BATCH_ROWS))
+        rows = max(1, min(int(share * stored.num_rows), _MAX_BATCH_ROWS))
+        return rows, [index for index, count in entries.items() if count < rows]
 
     def batches(
-        self, rows: int, names: list[str], groups: list[int] | None = None
+        self,
+        rows: int,
+        names: list[str],
+        groups: list[int] | None = None,
+        coded: Sequence[int] = (),
     ) -> Iterator[pa.RecordBatch]:
-        """The named top-level columns. Those stored as a dictionary may come decoded."""
-        for batch in self._plain_file.iter_batches(rows, groups, names, use_threads=False):
+        """The named top-level columns. Only those that are `coded` come as dictionaries."""
+        file = self._plain_file
+        if coded:
+            file = self._view(file.metadata, read_dictionary=coded)
+        for batch in file.iter_batches(rows, groups, names, use_threads=False):
             yield self._restore(batch)
 
     def int96_names(self, names: list[str]) -> list[str]:
@@ -110,26 +135,30 @@ class RowGroups:
         """Parquet's own columns: one for each value inside the nested ones."""
         return [self._file.schema.column(index) for index in range(self.metadata.num_columns)]
 
+    @cached_property
+    def _flat_text(self) -> set[int]:
+        """The indexes of the top-level columns of strings."""
+        names = {one.name for one in self._plain_file.schema_arrow if one.type in _TEXT_TYPES}
+        return {at for at, one in enumerate(self._columns) if one.path == one.name in names}
+
     def _indexes(self, names: list[str]) -> list[int]:
         wanted = set(names)
         return [at for at, one in enumerate(self._columns) if wanted & _outer_names(one)]
 
-    def _longest(self, group: int, index: int, encodings: tuple[str, ...]) -> int:
-        """The length of a column's longest string, where the encoding stores repeats only once.
-
-        A dictionary is seen whole. Of strings that share prefixes, the first few must do.
-        """
+    def _probe(self, group: int, index: int, encodings: tuple[str, ...]) -> _Repeats:
+        """A dictionary is seen whole. Of strings that share prefixes, the first few must do."""
         column, file = self._columns[index], self._plain_file
         if not any(name.endswith("DICTIONARY") or name == "DELTA_BYTE_ARRAY" for name in encodings):
-            return 0
+            return _Repeats()
         if not any(name.startswith("DELTA") for name in encodings):
             file = self._dictionary_file
         for batch in file.iter_batches(_PROBE_ROWS, [group], [column.path], use_threads=False):
             strings = _strings(batch[0])
             if len(strings) or not column.max_repetition_level:  # Empty lists load no dictionary.
                 is_text = not pa.types.is_decimal(strings.type)
-                return (is_text and pc.max(pc.binary_length(strings)).as_py()) or 0
-        return 0
+                longest = (is_text and pc.max(pc.binary_length(strings)).as_py()) or 0
+                return _Repeats(longest, 0 if file is self._plain_file else len(strings))
+        return _Repeats()
 
     @cached_property
     def _dictionary_file(self) -> pq.ParquetFile:

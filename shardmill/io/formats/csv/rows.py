@@ -17,6 +17,7 @@ from shardmill.io.formats.csv.scan import (
     LINE,
     START,
     STOP,
+    count_byte,
     gather,
     scan,
 )
@@ -136,7 +137,7 @@ def read_rows(
         count = _MAX_ROWS
         while count == _MAX_ROWS:
             data, table = window.data, np.empty((6, _MAX_ROWS), np.int64)
-            spans = np.empty(np.count_nonzero(data == marks[0]) + _MAX_ROWS + 1, np.int64)
+            spans = np.empty(count_byte(data, marks[0]) + _MAX_ROWS + 1, np.int64)
             count, window.at, line = scan(data, window.at, line, is_last, marks, spans, table)
             if count:
                 place = window.offset, first_record, window.progress

@@ -4,7 +4,7 @@ A field's *span* is its start and its stop in one integer. It includes the field
 the spaces around it.
 """
 
-from numpy import uint64
+from numpy import uint8, uint64
 
 from shardmill.core.kernels.compiler import (
     Bytes,
@@ -15,6 +15,7 @@ from shardmill.core.kernels.compiler import (
     inline,
     kernel,
 )
+from shardmill.core.kernels.memory import prefetch
 from shardmill.core.kernels.spans import append_string
 from shardmill.io.formats.text.text_files import MAX_LINE_BYTES
 
@@ -22,6 +23,7 @@ START, STOP, LINE, FIELDS, FILLED, FIRST_SPAN = range(6)  # What is told of each
 
 _LF, _CR, _SPACE, _BACKSLASH = b"\n\r \\"
 _UNFINISHED, _BAD_QUOTE = -1, -2
+_AHEAD = 16  # Rows. A column's fields lie far apart, and are fetched while earlier ones are copied.
 
 
 @inline
@@ -92,6 +94,14 @@ def _ends_line(data: Bytes, at: int) -> bool:
 
 
 @kernel
+def count_byte(data: Bytes, byte: int) -> int:
+    count = 0
+    for at in range(len(data)):
+        count += data[at] == uint8(byte)
+    return count
+
+
+@kernel
 def scan(
     data: Bytes, at: int, line: int, is_last: bool, marks: Ints, spans: OutInts, rows: OutIntRows
 ) -> tuple[int, int, int]:
@@ -148,6 +158,9 @@ def gather(
     for start in missing_bounds[:-1]:
         initials |= 1 << (missing[start] & 63)
     for row in range(len(firsts)):
+        if row + 2 * _AHEAD < len(firsts):
+            prefetch(spans, firsts[uint64(row + 2 * _AHEAD)])
+            prefetch(data, spans[uint64(firsts[uint64(row + _AHEAD)])] >> 32)
         span = spans[uint64(firsts[row])]
         at, stop, start = span >> 32, span & 0xFFFFFFFF, size
         if at < stop and data[uint64(at)] == quote:
