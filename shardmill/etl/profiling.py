@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.core.columns import Column, string_buffers
+from shardmill.core.columns import Column, string_buffers, take_rows
 from shardmill.core.kernels.compiler import Flags, Floats, Ints, Words, kernel
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.io.dataset.input_profile import ColumnProfile
 
 MAX_PROFILED = 256  # Columns, so that a year's partitions keep the manifest small.
-_VALUES_A_ROW = 16  # Wider tensors are measured in a share of the rows, to cost next to nothing.
+_VALUES_A_ROW = 8  # Wider tensors are measured in a share of the rows, to cost next to nothing.
 _ALL = np.zeros(0, bool)  # Flags that leave out no value.
 
 
@@ -77,8 +77,9 @@ def _measure(column: Column, ids: Words) -> tuple[int, int, float, float]:
     if column.dtype == "timestamp":  # Every day's times are new.
         return missing, 0, 0, 0
     if column.item_shape and column.offsets is None:
-        step = -(-column.type.width // _VALUES_A_ROW) or 1
-        values, valid = values[(ids % step == 0) & (True if valid is None else valid)], None
+        step = 1 << (max(column.type.width - 1, 0) // _VALUES_A_ROW).bit_length()
+        is_measured = (ids & (step - 1) == 0) & (True if valid is None else valid)
+        values, valid = take_rows(values, np.flatnonzero(is_measured)), None
     flags = _ALL if valid is None else np.ascontiguousarray(valid)
     if column.dtype == "bytes":
         offsets, _ = string_buffers(values.pool)

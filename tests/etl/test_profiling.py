@@ -38,7 +38,7 @@ def test_each_kind_of_column(batch_rows):
         "flag": (0, gaps),
         "text": (lengths == 0, lengths[lengths > 0]),
         "list": (lengths == 0, np.concatenate(lists)),
-        "image": (0, pixels[::4]),
+        "image": (0, pixels[::8]),
         "time": (gaps, None),
         "gone": (1, None),
     }
