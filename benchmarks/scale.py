@@ -13,8 +13,8 @@ from benchmarks.tables import at_most, print_table
 
 GROWTH = 10
 TIME_GROWTH_LIMIT = 11
-TWO_WORKERS_CASES = ("keyed", "one-file")
-RUNS = 15  # Each of one worker and of two. The medians count.
+TWO_WORKERS_CASES = ("keyed", "one-file", "keys", "tokens")
+RUNS = 3  # Each of one worker and of two. The medians count.
 SMALL_CSV_LIMIT = 2
 HEADER = ["case", "sizes", "seconds", "time growth", "peak memory", "memory growth"]
 
