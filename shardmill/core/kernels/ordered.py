@@ -2,7 +2,35 @@
 
 import numpy as np
 
-from shardmill.core.kernels.compiler import IntRows, Ints, OutInts, Words, inline, kernel
+from shardmill.core.kernels.compiler import IntRows, Ints, OutInts, OutWords, Words, inline, kernel
+
+_DIGIT_BITS = 12
+
+
+@kernel
+def _sort_by_digit(words: Words, shift: np.uint64, places: OutInts, out: OutWords) -> None:
+    mask = np.uint64(len(places) - 1)
+    for word in words:
+        places[word >> shift & mask] += 1
+    total = 0
+    for digit in range(len(places)):
+        places[digit], total = total, total + places[digit]
+    for word in words:
+        digit = word >> shift & mask
+        out[np.uint64(places[digit])] = word
+        places[digit] += 1
+
+
+def radix_sorted(words: Words, ignored_bits: int) -> Words:
+    """A stable sort by all but the words' last bits, which overwrites `words`.
+
+    On AMD's processors with AVX-512, NumPy's own sort takes five times as long.
+    """
+    spare = np.empty_like(words)
+    for shift in range(ignored_bits, 64, _DIGIT_BITS):
+        _sort_by_digit(words, np.uint64(shift), np.zeros(1 << _DIGIT_BITS, np.int64), spare)
+        words, spare = spare, words
+    return words
 
 
 @inline

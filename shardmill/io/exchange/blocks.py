@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.core.kernels.compiler import Bytes, IntRows, Ints, Words
-from shardmill.core.kernels.ordered import sort_runs
+from shardmill.core.kernels.ordered import radix_sorted, sort_runs
 from shardmill.core.kernels.spans import Spans, lay_out
 
 LAST_KEY = (1 << 64) - 1
@@ -92,17 +92,17 @@ def order_of(keys: Words, ranks: IntRows | None = None) -> Ints:
 def _rough_order(keys: Words) -> tuple[Words, Ints]:
     """The keys' first bits in order, and their positions.
 
-    NumPy sorts values several times faster than it finds their order, so each key gives up its
-    last bits to carry its position.
+    Each key gives up its last bits to carry its position, so that only one array is sorted.
     """
     if not len(keys):
         return keys, np.zeros(0, np.int64)
-    lowest, positions = keys.min(), np.uint64((1 << len(keys).bit_length()) - 1)
+    lowest, bits = keys.min(), max(len(keys).bit_length(), 16)
+    positions = np.uint64((1 << bits) - 1)
     words = keys - lowest
     words <<= 64 - int(keys.max() - lowest).bit_length()
     words &= ~positions
     words |= np.arange(len(keys), dtype=np.uint64)
-    words.sort()
+    words = radix_sorted(words, bits)
     return words & ~positions, (words & positions).view(np.int64)
 
 
