@@ -129,3 +129,13 @@ def test_a_failed_read_is_not_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "open_content", open_unplugged)
     with pytest.raises(OSError, match="connection was lost"):
         read(path, collect=True)
+
+
+def test_a_code_beyond_the_dictionary_is_damage(tmp_path):
+    words = {"v": ["a", "b", "c"] * 1000}
+    path = save(tmp_path / "a.parquet", words, compression="none", write_statistics=False)
+    chunk, content = pq.read_metadata(path).row_group(0).column(0), bytearray(path.read_bytes())
+    content[chunk.dictionary_page_offset + chunk.total_compressed_size - 20] = 0xFF  # Four 3s.
+    write(path, bytes(content))
+    with pytest.raises(DataError, match="damaged file"):
+        read(path)

@@ -96,7 +96,7 @@ def _rough_order(keys: Words) -> tuple[Words, Ints]:
     """
     if not len(keys):
         return keys, np.zeros(0, np.int64)
-    lowest, bits = keys.min(), max(len(keys).bit_length(), 16)
+    lowest, bits = keys.min(), max(len(keys).bit_length(), 16)  # So at most four digits are left.
     positions = np.uint64((1 << bits) - 1)
     words = keys - lowest
     words <<= 64 - int(keys.max() - lowest).bit_length()

@@ -43,7 +43,7 @@ class ParquetFormat(Format):
             ]
             if lists and file.metadata.num_rows:  # Only the values can show a fixed length.
                 first = next(at for at in count() if file.metadata.row_group(at).num_rows)
-                rows = min(_SAMPLE_ROWS, file.plan(first, lists, _SAMPLE_BYTES)[0])
+                rows = min(_SAMPLE_ROWS, file.batching(first, lists, _SAMPLE_BYTES)[0])
                 arrays |= nested.leaves(next(file.batches(rows, lists)), self.spec.edition)
         schema = {}
         for name, array in arrays.items():
@@ -144,7 +144,7 @@ class ParquetFormat(Format):
     ) -> Iterator[tuple[int, Arrays, Arrays]]:
         """Each batch's length, its columns, and those that hold INT96 times in nanoseconds."""
         widest = request.batch_bytes // (8 * sum(k.width for k in request.columns.values()) or 1)
-        step, coded = file.plan(group, names, request.batch_bytes)
+        step, coded = file.batching(group, names, request.batch_bytes)
         step = max(1, min(step, widest))
         if not names:
             rows = file.metadata.row_group(group).num_rows

@@ -43,7 +43,7 @@ class RowGroups:
     def fields(self) -> pa.Schema:
         return self._file.schema_arrow
 
-    def plan(self, group: int, names: list[str], batch_bytes: int) -> tuple[int, list[int]]:
+    def batching(self, group: int, names: list[str], batch_bytes: int) -> tuple[int, list[int]]:
         """How many rows of these columns take about `batch_bytes` once they are decoded.
 
         With that come the columns of text that are better left as codes and a dictionary.
@@ -76,6 +76,8 @@ class RowGroups:
         if coded:
             file = self._view(file.metadata, read_dictionary=coded)
         for batch in file.iter_batches(rows, groups, names, use_threads=False):
+            for column in batch.columns if coded else ():
+                _check_codes(column)
             yield self._restore(batch)
 
     def int96_names(self, names: list[str]) -> list[str]:
@@ -172,6 +174,14 @@ def holds(arrow: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
     if isinstance(arrow, pa.BaseExtensionType):
         return holds(arrow.storage_type, test)
     return test(arrow) or any(holds(arrow.field(i).type, test) for i in range(arrow.num_fields))
+
+
+def _check_codes(array: pa.Array) -> None:
+    """Arrow checks a dictionary's codes only where it decodes them."""
+    if pa.types.is_dictionary(array.type) and array.null_count < len(array):
+        lowest, highest = pc.min_max(array.indices).as_py().values()
+        if lowest < 0 or highest >= len(array.dictionary):
+            raise DamageError("a value's code is not in its dictionary")
 
 
 def _outer_names(column: pq.ColumnSchema) -> set[str]:
