@@ -24,7 +24,7 @@ class DamageError(Exception):
     """The bytes arrived, and are not sound Parquet."""
 
 
-class _Repeats(NamedTuple):
+class _StringFacts(NamedTuple):
     """What is known of the strings of a column chunk that stores repeats only once."""
 
     longest: int = 0
@@ -54,12 +54,12 @@ class RowGroups:
             size = max(chunk.total_uncompressed_size, width * chunk.num_values)
             usual += size
             if chunk.physical_type == "BYTE_ARRAY":
-                repeats = self._probe(group, index, chunk.encodings)
-                worst += repeats.longest * chunk.num_values
+                facts = self._probe(group, index, chunk.encodings)
+                worst += facts.longest * chunk.num_values
                 # A writer may give up its dictionary midway. A value then takes over four bytes.
-                is_coded = repeats.entries and chunk.total_uncompressed_size < 4 * chunk.num_values
-                if is_coded and repeats.longest <= _SHORT_BYTES and index in self._flat_text:
-                    entries[index] = repeats.entries
+                is_coded = facts.entries and chunk.total_uncompressed_size < 4 * chunk.num_values
+                if is_coded and facts.longest <= _SHORT_BYTES and index in self._flat_text:
+                    entries[index] = facts.entries
         share = min(batch_bytes / usual, max(batch_bytes, _WORST_BYTES) / worst)
         rows = max(1, min(int(share * stored.num_rows), _MAX_BATCH_ROWS))
         return rows, [index for index, count in entries.items() if count < rows]
@@ -147,11 +147,14 @@ class RowGroups:
         wanted = set(names)
         return [at for at, one in enumerate(self._columns) if wanted & _outer_names(one)]
 
-    def _probe(self, group: int, index: int, encodings: tuple[str, ...]) -> _Repeats:
-        """A dictionary is seen whole. Of strings that share prefixes, the first few must do."""
+    def _probe(self, group: int, index: int, encodings: tuple[str, ...]) -> _StringFacts:
+        """The facts of a column chunk's strings, from its first rows.
+
+        A dictionary is seen whole. Of strings that share prefixes, the first few must do.
+        """
         column, file = self._columns[index], self._plain_file
         if not any(name.endswith("DICTIONARY") or name == "DELTA_BYTE_ARRAY" for name in encodings):
-            return _Repeats()
+            return _StringFacts()
         if not any(name.startswith("DELTA") for name in encodings):
             file = self._dictionary_file
         for batch in file.iter_batches(_PROBE_ROWS, [group], [column.path], use_threads=False):
@@ -159,8 +162,8 @@ class RowGroups:
             if len(strings) or not column.max_repetition_level:  # Empty lists load no dictionary.
                 is_text = not pa.types.is_decimal(strings.type)
                 longest = (is_text and pc.max(pc.binary_length(strings)).as_py()) or 0
-                return _Repeats(longest, 0 if file is self._plain_file else len(strings))
-        return _Repeats()
+                return _StringFacts(longest, 0 if file is self._plain_file else len(strings))
+        return _StringFacts()
 
     @cached_property
     def _dictionary_file(self) -> pq.ParquetFile:

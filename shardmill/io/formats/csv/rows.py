@@ -17,7 +17,6 @@ from shardmill.io.formats.csv.scan import (
     LINE,
     START,
     STOP,
-    count_byte,
     gather,
     scan,
 )
@@ -133,11 +132,12 @@ def read_rows(
     block_bytes: int = 4 << 20,
 ) -> Iterator[Rows]:
     marks, line = syntax.marks, first_line - 1
+    delimiter = ord(syntax.delimiter)  # Against one of `marks`, NumPy would widen every byte.
     for is_last in blocks_of(window, path, block_bytes):
         count = _MAX_ROWS
         while count == _MAX_ROWS:
             data, table = window.data, np.empty((6, _MAX_ROWS), np.int64)
-            spans = np.empty(count_byte(data, marks[0]) + _MAX_ROWS + 1, np.int64)
+            spans = np.empty(np.count_nonzero(data == delimiter) + _MAX_ROWS + 1, np.int64)
             count, window.at, line = scan(data, window.at, line, is_last, marks, spans, table)
             if count:
                 place = window.offset, first_record, window.progress

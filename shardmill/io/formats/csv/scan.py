@@ -4,7 +4,7 @@ A field's *span* is its start and its stop in one integer. It includes the field
 the spaces around it.
 """
 
-from numpy import uint8, uint64
+from numpy import uint64
 
 from shardmill.core.kernels.compiler import (
     Bytes,
@@ -91,14 +91,6 @@ def _scan_row(
 @inline
 def _ends_line(data: Bytes, at: int) -> bool:
     return data[at] == _LF or (data[at] == _CR and (at + 1 == len(data) or data[at + 1] != _LF))
-
-
-@kernel
-def count_byte(data: Bytes, byte: int) -> int:
-    count = 0
-    for at in range(len(data)):
-        count += data[at] == uint8(byte)
-    return count
 
 
 @kernel
