@@ -1,11 +1,9 @@
 """With default options, readers leak no label, give no damaged value and repeat no row."""
 
-import itertools
 import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +13,7 @@ import shardmill
 from shardmill import DataError, SpecError
 from shardmill.training import carve
 from tests.jobs import save_arrays, shard_paths
+from tests.training.partitions import append
 
 pytestmark = pytest.mark.slow
 
@@ -52,17 +51,6 @@ def test_load_npy_with_a_transform_gives_only_served_features(labelled):
     files = {name: labelled.parent / f"{name}-*.npy" for name in "xab"}
     features, _ = next(iter(shardmill.load_npy(files, transform=labelled, label="a")))
     assert list(features) == ["x"]
-
-
-def append(folder, name, ids, **output):
-    """Every `x` is 1.0, and the size of the ids decides a partition's layout."""
-    spec = {
-        "source": save_arrays(folder / name, id=ids, x=np.ones((len(ids), 64), np.float32)),
-        "split": {"fractions": {"train": 1}},
-        "output": {"path": folder / "out", "shards": 2, **output},
-    }
-    shardmill.run(spec, append=name, workers=1)
-    return folder / "out"
 
 
 @pytest.fixture(scope="module")
@@ -119,55 +107,6 @@ def test_readers_explain_an_overwrite(path):
         list(batches)
     with pytest.raises(tf.errors.OpError, match=r"the file is gone.*overwritten"):
         list(dataset)
-
-
-def restored(dataset, saved):
-    iterator = iter(dataset)
-    tf.train.Checkpoint(input=iterator).read(str(saved))
-    return iterator
-
-
-def listed(batches):
-    return [batch.numpy().tolist() for batch in batches]
-
-
-@pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"cache": True, "epochs": 2}])
-def test_a_checkpoint_is_refused_after_a_backfill_and_the_advice_works(tmp_path, options):
-    def load(**more):
-        return shardmill.load(path, "train", batch_size=8, columns="id", **options, **more)
-
-    path = append(tmp_path, "day-2", np.arange(1000, 1400))
-    iterator = iter(load())
-    list(itertools.islice(iterator, 3))
-    tf.train.Checkpoint(input=iterator).write(str(tmp_path / "saved"))
-    append(tmp_path, "day-1", np.arange(2000, 2400))
-    with pytest.raises(tf.errors.OpError, match=r"checkpoint is of other rows.*`partitions`"):
-        restored(load(), tmp_path / "saved")
-    assert listed(restored(load(partitions="day-2"), tmp_path / "saved")) == listed(iterator)
-
-
-@pytest.mark.parametrize("release", ["4f2076c", "18ac348"])
-def test_checkpoints_of_the_releases_resume(release, monkeypatch):
-    """Each release saved its iterator after one batch, and then the batches that remained."""
-    monkeypatch.chdir(Path(__file__).parents[1] / "fixtures")
-    for name, rest in json.loads(Path(f"load-checkpoints/{release}.json").read_text()).items():
-        fixture, _, order = name.removeprefix(f"{release}-").rpartition("-")
-        options = {"batch_size": 2, "epochs": 2, "prefetch": False, "shuffle": order == "shuffled"}
-        column = "id" if fixture == "format-1" else "row"
-        dataset = shardmill.load(f"{fixture}/dataset", "train", columns=column, **options)
-        assert listed(restored(dataset, f"load-checkpoints/{name}")) == rest != []
-
-
-def test_a_checkpoint_of_load_npy_is_refused_once_other_files_match(tmp_path):
-    def load():
-        return shardmill.load_npy(tmp_path / "*.npy", batch_size=8, prefetch=False)
-
-    np.save(tmp_path / "b.npy", np.zeros(8_000_000))
-    next(iterator := iter(load()))
-    tf.train.Checkpoint(input=iterator).write(str(tmp_path / "saved"))
-    np.save(tmp_path / "a.npy", np.ones(10))
-    with pytest.raises(tf.errors.OpError, match="checkpoint is of other rows"):
-        restored(load(), tmp_path / "saved")
 
 
 def test_unfinished_iterators_print_nothing_at_exit(datasets):
