@@ -60,6 +60,7 @@ class TracedJoin:
                 ColumnOrigin.computed(match.identity, [own]),
                 choosers=own.choosers | choice.inputs,
                 items=own.values if match.items else frozenset(),
+                near_period="within" if own.period_side else None,
                 is_copy=own.is_copy or right.files == SOURCE,
                 future=own.future or future,
             )
@@ -123,7 +124,7 @@ class TracedJoin:
             return False
         if any(left.identity == right.identity for left, right in self._period_keys):
             return False  # The period that ends at the row's time.
-        return not (spec.as_of and self._times[1].period == "end")
+        return not (spec.as_of and self._times[1].period_side == "end")
 
     def _check_periods(self) -> None:
         spec = self.rules.spec
@@ -131,16 +132,21 @@ class TracedJoin:
             return
         (left, right), (left_time, right_time) = self._times, spec.time
         names = {origin.period: name for name, origin in self.right.columns.items()}
-        are_very_rows = self.left == self.right and bool(left.period)
-        if right.period == "start" and not spec.after and not (are_very_rows and spec.before):
+        are_very_rows = self.left == self.right and (bool(left.period) or left == right)
+        is_before_end = right.period_side in ("start", "within")
+        if is_before_end and not spec.after and not (are_very_rows and spec.before):
+            what = "is the start" if right.period else "may lie before the end"
             raise SpecError(
-                f"{right_time} is the start of a period, whose rows go on past it, so a row would "
+                f"{right_time} {what} of a period, whose rows go on past it, so a row would "
                 f"see its future; write `as_of: {{{left_time}: {names.get('end', PERIOD_END)}}}`",
                 (*self.at, spec.direction or "as_of"),
             )
-        if right.period == "end" and spec.after and left.period != "end":
+        is_after_start = right.period_side in ("end", "within")
+        is_in_step = left.period == right.period == "end" or (are_very_rows and left == right)
+        if is_after_start and spec.after and not is_in_step:
+            what = "is the end" if right.period else "may lie after the start"
             raise SpecError(
-                f"{right_time} is the end of a period, whose rows began before it, so a label "
+                f"{right_time} {what} of a period, whose rows began before it, so a label "
                 f"would hold the row's past; write `after: {{{left_time}: "
                 f"{names.get('start', left_time)}}}`",
                 (*self.at, "after"),
@@ -181,7 +187,7 @@ class TracedJoin:
         if left.items or right.items:
             cause = "its time is exploded, so that the parts of one row match each other"
             return exposed(columns - items, cause, "join before `explode`", False)
-        if left.period == "end" and not (self.left == self.right and spec.before):
+        if left.period_side in ("end", "within") and not (self.left == self.right and spec.before):
             cause = f"all before {spec.time[0]} includes the row's own period"
             return exposed(columns, cause, "look back from the period's start", False)
         return frozenset()

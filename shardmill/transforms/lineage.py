@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from shardmill.spec.group import GroupSpec
 from shardmill.spec.variables import SpecKeys
+from shardmill.transforms.expressions.graph import Graph
 from shardmill.transforms.grouping.rules import PERIOD_END
 from shardmill.transforms.program import Program
 
@@ -44,6 +45,9 @@ class ColumnOrigin:
     is_copy: bool = False  # Whether a join took it from other rows of the source's files.
     future: str | None = None  # If it lies in a row's future, the reason.
     period: Literal["start", "end"] | None = None  # Set for the two times of a group with `every`.
+    # For a time computed from those: whether it is sure to be no later than the period's start, or
+    # no earlier than its end.
+    near_period: Literal["start", "end", "within"] | None = None
 
     @classmethod
     def of_file(cls, files: str, name: str) -> Self:
@@ -60,7 +64,13 @@ class ColumnOrigin:
             frozenset().union(*(origin.exposures for origin in inputs)),
             any(origin.is_copy for origin in inputs),
             next((origin.future for origin in inputs if origin.future), None),
+            near_period="within" if any(origin.period_side for origin in inputs) else None,
         )
+
+    @property
+    def period_side(self) -> str | None:
+        """Where a period's time lies, or one computed from it: "start", "end" or "within"."""
+        return self.period or self.near_period
 
     @property
     def inputs(self) -> frozenset[FileColumn]:
@@ -90,7 +100,10 @@ class Lineage:
         inputs = [self.columns[name] for name in sorted(graph.columns([position]))]
         if graph[position].op == "input":
             return inputs[0]
-        return ColumnOrigin.computed(graph.digests[position], inputs)
+        origin = ColumnOrigin.computed(graph.digests[position], inputs)
+        if len(inputs) == 1 and _moves_away(graph, position, inputs[0].period_side):
+            return replace(origin, near_period=inputs[0].period or inputs[0].near_period)
+        return origin
 
     def filtered(self, program: Program) -> Self:
         conditions = {self.origin_of(program, rule.node) for rule in program.filters}
@@ -138,3 +151,14 @@ class Lineage:
             else:
                 needed.update(node.inputs)
         return origins
+
+
+def _moves_away(graph: Graph, position: int, side: str | None) -> bool:
+    """Whether a node is a period's start less a fixed time, or its end plus one."""
+    node = graph[position]
+    node = graph[node.inputs[0]] if node.op == "as_time" else node
+    if node.op != "arithmetic" or node.options["symbol"] != ("-" if side == "start" else "+"):
+        return False
+    time, shift = (graph[at] for at in node.inputs)
+    amount = shift.options.get("nanoseconds" if shift.op == "duration" else "value")
+    return time.op == "input" and isinstance(amount, int | float) and amount >= 0

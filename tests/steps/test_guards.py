@@ -144,6 +144,35 @@ def test_other_rows_look_back_at_a_period_by_its_end():
     np.testing.assert_allclose(rows().sort_values("n").x, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "time", ['t + duration("1h")', 't - duration("1h")', "where(total > 0, t, t)"]
+)
+def test_a_time_computed_from_a_periods_start_is_no_time_to_look_back_by(time):
+    EVENTS.to_parquet("other.parquet", compression=None)
+
+    def joined(time, right_time="known"):
+        table = events(DAILY, {"columns": {"known": time}}, by="shop", as_of={"t": right_time})
+        return {"join": {"day": table | {"files": "other.parquet"}}, "features": {"x": "day.total"}}
+
+    with pytest.raises(SpecError, match=r"write `as_of: \{t: period_end\}`"):
+        plan(events(), **joined(time))
+    assert plan(events(), **joined(time, "period_end"))
+    assert plan(events(), **joined('period_end + duration("2h")'))
+
+
+def test_a_period_cannot_look_at_its_own_rows_by_a_computed_time():
+    def planned(time):
+        past = events(by="shop", rows="all", before={"until": "t"})
+        features = {"total": "total", "x": "row_sum(past.y)"}
+        source = events(DAILY, {"columns": {"until": time}})
+        return plan(source, join={"past": past}, features=features, labels="total")
+
+    for time in ('t + duration("12h")', 'period_end - duration("1s")'):
+        with pytest.raises(SpecError, match="look back from the period's start"):
+            planned(time)
+    assert planned('t - duration("1h")')
+
+
 def test_labels_look_forward_from_the_start_of_a_period():
     spec = {"features": {"y": "day.total"}, "labels": "y"}
     with pytest.raises(SpecError, match=r"write `after: \{t: t\}`"):
