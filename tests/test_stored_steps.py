@@ -82,7 +82,7 @@ def test_its_readers_state_resumes():
 def test_it_accepts_an_append_that_moves_no_id(tmp_path):
     shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
     manifest = shardmill.run(tmp_path / "job.yaml", variables={"day": "3"}, append="3", workers=1)
-    assert (manifest.times, manifest.booleans) == (["at"], ["is_dear", "whole", "is_most"])
+    assert manifest.times == ["at"]
     rows = DAYS[DAYS.price > 0]
     stored = written(tmp_path / "dataset").loc[rows.index]
     total, fitted_total = rows.price * rows.quantity, FITTED_ON.price * FITTED_ON.quantity

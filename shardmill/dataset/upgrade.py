@@ -84,5 +84,5 @@ def _cast_features(dataset: str, fit: str | None) -> dict[str, bool]:
         name: is_time(nodes[node["inputs"][0]])
         for name, node in ((name, nodes[at]) for name, at in state["features"].items())
         if node["op"] == "cast" and node["options"]["dtype"] == "int64"
-        if not node["text"].startswith("cast(")  # The user asked for such a cast.
+        if node["text"] == nodes[node["inputs"][0]]["text"]  # A user's cast has a text of its own.
     }

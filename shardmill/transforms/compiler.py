@@ -184,6 +184,7 @@ class _Compiler:
             patterns=dict(self._patterns.matched),
             growth=_growth(build),
             results=deepcopy(scope.reuse.results),
+            computed_dtypes={name: scope.feature(name).type.dtype for name in scope.features},
             lookup_files=_lookup_digests(build),
         )
 

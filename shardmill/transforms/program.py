@@ -75,6 +75,8 @@ class Program:
     # The nodes that each expression compiled to, by `reuse.text_digest`. A later run reuses them.
     results: dict[str, list[int]] = field(default_factory=dict)
     lookup_files: dict[str, str] = field(default_factory=dict)  # A digest of each one's lines.
+    # Each feature's dtype as it was computed. Booleans and timestamps are then written as int64.
+    computed_dtypes: dict[str, str] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     unchecked: "Program | None" = None  # The same without `checks`, whose nodes come last.
 

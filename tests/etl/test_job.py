@@ -277,3 +277,16 @@ def test_a_nan_that_pandas_wrote_inside_a_list_stays_nan(tmp_path):
     features = {"id": "id", "v": "v - mean(v)"}
     dataset, _ = run_job(tmp_path / "out", {"files": tmp_path / "v.parquet"}, features=features)
     np.testing.assert_array_equal(read_all(dataset, ["train"]).v.tolist(), [[-1, np.nan], [0, 1]])
+
+
+def test_a_features_dtype_does_not_depend_on_how_it_is_written(tmp_path):
+    (tmp_path / "rows.csv").write_text("x,at\n1,2024-01-01\n7,2024-01-02\n")
+    features = {
+        "number": 'cast(x > 5, "int64")',
+        "flag": "x > 5",
+        "begins_with_cast": 'cast(x, "float32") > 5',
+        "nanoseconds": 'cast(at, "int64")',
+        "at": "at",
+    }
+    _, manifest = run_job(tmp_path / "out", {"files": tmp_path / "rows.csv"}, features=features)
+    assert (manifest.times, sorted(manifest.booleans)) == (["at"], ["begins_with_cast", "flag"])

@@ -127,16 +127,9 @@ def fit_changes(refit: Refit | None, tables: Tables) -> dict[str, FitChange]:
 
 def _computed_dtypes(totals: Totals, fitted: Fitted | None) -> dict[str, str]:
     """Each feature's dtype before it was written, which makes int64 of booleans and timestamps."""
-    dtypes = dict(totals.census.given_dtypes)
-    if fitted:
-        program = fitted.program
-        for name, position in program.features.items():
-            node = program.graph[position]
-            is_cast = node.op == "cast" and node.options["dtype"] == "int64"
-            if is_cast and not node.text.startswith("cast(") and name in totals.census.features:
-                _, (column,) = program.evaluate(program.no_rows(), [*node.inputs], fitted.tables)
-                dtypes[name] = column.dtype
-    return dtypes
+    given = totals.census.given_dtypes
+    computed = fitted.program.computed_dtypes if fitted else {}
+    return given | {name: computed[name] for name in computed if name in totals.census.features}
 
 
 def _split_files(totals: Totals, name: str, shards: list[Shard]) -> SplitFiles:
