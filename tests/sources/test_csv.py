@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import re
 import zipfile
 from datetime import datetime
 from importlib.metadata import distribution
@@ -242,7 +243,10 @@ def test_any_text_survives_the_csv_module(tmp_path_factory, texts, piece_bytes):
     saved = io.StringIO()
     csv.writer(saved, quoting=csv.QUOTE_NONNUMERIC).writerows([("id", "text"), *enumerate(texts)])
     path = write(tmp_path_factory.mktemp("t") / "a.csv", saved.getvalue())
-    assert read(path, piece_bytes=piece_bytes).columns["text"] == [text.encode() for text in texts]
+    # A line such as `,x` is also a row without an id, so only the option tells it from one.
+    has_row = any(re.search(r"[\r\n][^aé,]*,", text) for text in texts)
+    found = read(path, piece_bytes=piece_bytes, csv={"quote": '"'} if has_row else {})
+    assert found.columns["text"] == [text.encode() for text in texts]
 
 
 def test_the_flights_agree_with_pandas():

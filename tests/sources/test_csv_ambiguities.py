@@ -37,12 +37,60 @@ def test_stray_quotes_do_not_merge_rows(tmp_path, delimiter, layout, before, bet
     assert len(read(path, csv=options | {"quote": '"'}).records) == before + 2
 
 
-def test_stray_quotes_in_a_tsv_of_one_column(tmp_path):
-    content = 'text\n"Great\nfine\nit is 5"\n'
+@pytest.mark.parametrize("delimiter", ",\t;")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["label,text", 'pos,"Great', 'neg,it is 5"'],
+        ["label, text", 'pos, "Great', "neg, fine", 'neg, it is 5"'],
+        ["text,label", '"Great,pos', 'it is 5",neg'],
+        ["id,text", "0,a", '1,"Great', ",fine", '-3,it is 5"'],
+        ["id,text", "0,a", '1,"Great', '2.5,it is 5"'],
+        ["id,text", "b1,a", '3fa,"Great', 'ab2,it is 5"'],
+        ["id,text", '1,"Great', "2", "3", "4", "5,a,b", '6,it is 5"', "7,a"],
+        ["id,text", "0,a", '1,"Great,really', "2,fine", '3,it is 5"', "4,a"],
+        ["id,text", "0,a", '1,"Great', "", '2,say ""hi""', '3,it is 5"'],
+        ["id,text,note", "0,a,b", '1,"Great,b', '2,a,it is 5"', "3,a,b"],
+        ["name,text,n", '"Doe,J",a,0', '"Roe,R","Great,1', 'Poe,it is 5",2'],
+        ['id,"text', "1,fine", '2,it is 5"', "3,a"],
+    ],
+)
+def test_rows_between_stray_quotes_are_never_one_record(tmp_path, delimiter, lines):
+    path = write(tmp_path / "a.csv", "\n".join(lines).replace(",", delimiter))
+    options = {"header_line": 1, "delimiter": delimiter}
+    with pytest.raises(DataError, match=r'closes on a later line.*csv.quote to ""'):
+        read(path, csv=options, collect=True)
+    plain = read(path, csv=options | {"quote": ""}, collect=True)
+    assert len(plain.records) + len(plain.rejected) == len([line for line in lines[1:] if line])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("name", "address"), ("Ann", "1 Main St\nSpringfield, IL")],
+        [("name", "text"), ("Ann", "Dear Bo,\nthanks, Ann")],
+        [("text", "id"), ("two\nlines", 1), ("and\n\nmore", 2)],
+        [("id", "text"), (1, "red\ngreen,blue"), (2, "x")],
+        [("id", "text"), (1, "a, b"), (2, "We were\nabout\n10,000 people")],
+        [("label", "text"), ("pos", "a, b"), ("neg", "good\nbad,ugly")],
+        [("text",), ("a, b",), ("two\nlines",)],
+        [("id", "total\n(USD)"), (1, 2)],
+    ],
+)
+def test_quoted_lines_that_cannot_be_rows_are_one_field(tmp_path, rows):
+    saved = io.StringIO()
+    csv.writer(saved).writerows(rows)
+    path = write(tmp_path / "a.csv", saved.getvalue())
+    assert read(path).columns == as_lists(pd.read_csv(path))
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv"])
+def test_stray_quotes_in_a_lone_column(tmp_path, name):
+    path = write(tmp_path / name, 'text\n"Great\nfine\nit is 5"\n')
     with pytest.raises(DataError, match="quote on line 2"):
-        read(write(tmp_path / "a.tsv", content))
-    assert len(read(tmp_path / "a.tsv", csv={"quote": ""}).records) == 3
-    assert len(read(write(tmp_path / "a.csv", content)).records) == 1
+        read(path)
+    assert len(read(path, csv={"quote": ""}).records) == 3
+    assert len(read(path, csv={"quote": '"'}).records) == 1
 
 
 @pytest.mark.parametrize("ending", ["\t", "\t\t\t", " \t", ";;;"])

@@ -15,6 +15,7 @@ from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import MAX_COLUMNS
 from shardmill.io.formats.bad_records import ignore
+from shardmill.io.formats.csv.quotes import check_not_merged, inner_lines, needs_quotes
 from shardmill.io.formats.csv.rows import CsvRows, Syntax, first_rows, read_rows
 from shardmill.io.formats.text.text_files import matches, open_text
 from shardmill.io.formats.text.values import MARKER, NUMBER, Notation
@@ -73,7 +74,7 @@ def _merit(rows: CsvRows, syntax: Syntax) -> tuple[float, ...]:
     _, width = table_width(rows.fields, rows.filled)
     if width < 2:
         return 0, max(rows.fields[:1].sum(), 1)  # Its rows are short, or it has one column.
-    fits = (rows.fields >= width) & (rows.filled <= width)
+    fits = rows.fit(width)
     start = int(np.argmax(fits & np.r_[fits[1:], True]))
     # Where two do equally well, the one that text holds less often wins.
     rarity = _DELIMITERS.index(syntax.delimiter)
@@ -315,6 +316,7 @@ class Dialect:
     names: list[str]
     data_offset: int  # Of the first row of data.
     data_line: int
+    needs_quotes: bool  # Whether the first rows prove that the file puts fields in quotes.
 
 
 def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
@@ -329,10 +331,13 @@ def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
     top, names = HeaderSearch(rows, syntax, file.path, spec).find()
     start, line = int(rows.offsets[top or 0]), int(rows.lines[top or 0])
     if top is not None:
+        if spec.csv.quote is None and (inner := inner_lines(rows, syntax)):
+            lines, owners = inner
+            check_not_merged(rows, file.path, owners, lines.fit(len(names)) & (owners <= top))
         header = rows.data[start - rows.data_offset : rows.stops[top] - rows.data_offset]
         start, line = int(rows.stops[top]), line + len(header.tobytes().splitlines())
     notation = _notation(sample.decode(errors="replace"), syntax, spec.csv)
-    return Dialect(syntax, notation, names, start, line)
+    return Dialect(syntax, notation, names, start, line, needs_quotes(rows, syntax, len(names)))
 
 
 def _notation(sample: str, syntax: Syntax, options: CsvSpec) -> Notation:

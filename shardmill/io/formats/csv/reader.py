@@ -3,8 +3,8 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -12,25 +12,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core.errors import DataError, SpecError
+from shardmill.core.columns import Column
+from shardmill.core.errors import SpecError
+from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import ColumnType, Schema
-from shardmill.io.formats.bad_records import Faults, Reject, ignore
+from shardmill.io.formats.bad_records import Reject, ignore
+from shardmill.io.formats.csv.integers import plain_integers
 from shardmill.io.formats.csv.layout import Dialect, read_dialect
+from shardmill.io.formats.csv.quotes import check_not_merged, inner_lines
 from shardmill.io.formats.csv.rows import CsvRows, read_rows
 from shardmill.io.formats.format import Chunk, Input, Piece, ReadRequest, sound_rows
 from shardmill.io.formats.text.lines import CompressibleFormat
 from shardmill.io.formats.text.looks import count_looks, infer_type, settle_times
-from shardmill.io.formats.text.text_files import open_text, reject_damage
+from shardmill.io.formats.text.text_files import matches, open_text, reject_damage
 from shardmill.io.formats.text.values import NUMERALS, TEXT, parse_column
 from shardmill.spec.csv import MISSING
 
 _SAMPLE_STEP = 4 << 20  # A sample is a multiple of this.
+_INTEGER = ColumnType("int64")
 
 
 @dataclass(frozen=True)
 class CsvPiece(Piece):
     first_line: int
     dialect: Dialect
+
+    def places(self, wanted: Iterable[str]) -> dict[str, int]:
+        """The place of each of these columns in a row."""
+        places = {name: place for place, name in enumerate(self.dialect.names)}
+        return {name: places[name] for name in wanted}
 
 
 class CsvFormat(CompressibleFormat):
@@ -53,10 +63,15 @@ class CsvFormat(CompressibleFormat):
             looks = {name: seen for name, seen in looks.items() if seen["text"] <= most_strays}
             if not looks and not texts:
                 break
+            sound = sound_rows(len(rows), rows.faults(len(names)))
             if texts:
-                self._note_quoted_words(rows, piece, texts)
-            if looks:
-                fields, _ = self._fields(rows, piece, list(looks))
+                self._note_quoted_words(rows, sound, piece, texts)
+            integers = self._integers(rows, sound, piece, looks)
+            for name, column in integers.items():
+                count = len(column) if column.valid is None else int(column.valid.sum())
+                looks[name]["integer"] += count
+            if others := [name for name in looks if name not in integers]:
+                fields = self._fields(rows, sound, piece, others)
                 counted = count_looks(list(fields.values()), piece.dialect.notation.day_first)
                 for name, more in zip(fields, counted, strict=True):
                     looks[name] += more
@@ -94,11 +109,14 @@ class CsvFormat(CompressibleFormat):
         request.check_columns(dialect.names, path)
         wanted = [name for name in dialect.names if name in request.columns]
         texts = [name for name in wanted if request.columns[name] == TEXT]
+        integers = [name for name in wanted if request.columns[name] == _INTEGER]
         for rows in self._rows(piece, request.reject, request.batch_bytes):
-            fields, faults = self._fields(rows, piece, wanted, texts)
+            self._check_quotes(rows, piece, request.known)
+            faults = rows.faults(len(dialect.names))
             sound = sound_rows(len(rows), faults)
-            columns = {}
-            for name, strings in fields.items():
+            columns = self._integers(rows, sound, piece, integers)
+            others = [name for name in wanted if name not in columns]
+            for name, strings in self._fields(rows, sound, piece, others, texts).items():
                 columns[name], misfits = parse_column(
                     name, strings, request.columns[name], dialect.notation, self.spec
                 )
@@ -107,11 +125,13 @@ class CsvFormat(CompressibleFormat):
             chunk = Chunk(columns, sound + rows.first_record, rows.offsets[sound], rows.progress)
             yield chunk.take(np.flatnonzero(~np.isin(sound, list(faults))))
 
-    def _note_quoted_words(self, rows: CsvRows, piece: CsvPiece, texts: list[str]) -> None:
+    def _note_quoted_words(
+        self, rows: CsvRows, sound: Ints, piece: CsvPiece, texts: list[str]
+    ) -> None:
         """Note which columns hold a quoted "NA", which a stored split key may have as missing."""
         quote = piece.dialect.syntax.quote
         if self.spec.csv.missing is None and quote and ord(quote) in rows.data:
-            for name, strings in self._fields(rows, piece, texts, texts)[0].items():
+            for name, strings in self._fields(rows, sound, piece, texts, texts).items():
                 if pc.any(pc.is_in(strings, pa.array(MISSING, strings.type))).as_py():
                     self.conversions[name] = "quoted missing word"
 
@@ -137,23 +157,48 @@ class CsvFormat(CompressibleFormat):
                 needs_fields=needs_fields,
             )
 
+    @property
+    def _missing(self) -> Sequence[str]:
+        return MISSING if self.spec.csv.missing is None else self.spec.csv.missing
+
+    def _integers(
+        self, rows: CsvRows, sound: Ints, piece: CsvPiece, wanted: Iterable[str]
+    ) -> dict[str, Column]:
+        return dict(plain_integers(rows, sound, piece.places(wanted), self._missing))
+
     def _fields(
-        self, rows: CsvRows, piece: CsvPiece, wanted: list[str], texts: Iterable[str] = ()
-    ) -> tuple[dict[str, pa.Array], Faults]:
-        """The fields of the rows that have the header's shape, and the faults of the others."""
-        names, options = piece.dialect.names, self.spec.csv
-        # Any line looks like a row of one column, so only a TSV's quotes are doubted there.
-        doubts_quotes = options.quote is None and (len(names) > 1 or ".tsv" in piece.input.path)
-        if doubts_quotes and (row := rows.merged_row(len(names))) is not None:
-            raise DataError(
-                f"{piece.input.path}: a quote on line {rows.lines[row]} closes on a later line, "
-                "but the lines between look like rows of their own; if quotes are plain text "
-                """here, set source.csv.quote to "", and if those lines are one field, to '"'"""
-            )
-        faults = rows.faults(len(names))
-        places = {name: place for place, name in enumerate(names)}
-        missing = MISSING if options.missing is None else options.missing
-        text_places = {places[name] for name in texts if options.missing is None}
-        sound = sound_rows(len(rows), faults)
-        columns = rows.columns(sound, (places[name] for name in wanted), missing, text_places)
-        return dict(zip(wanted, columns, strict=True)), faults
+        self,
+        rows: CsvRows,
+        sound: Ints,
+        piece: CsvPiece,
+        wanted: list[str],
+        texts: Iterable[str] = (),
+    ) -> dict[str, pa.Array]:
+        """The fields of the `sound` rows, by column."""
+        text_places = set(piece.places(texts).values()) if self.spec.csv.missing is None else ()
+        columns = rows.columns(sound, piece.places(wanted).values(), self._missing, text_places)
+        return dict(zip(wanted, columns, strict=True))
+
+    def _check_quotes(self, rows: CsvRows, piece: CsvPiece, schema: Schema) -> None:
+        """Refuse a row that may be several, which stray quotes have joined."""
+        dialect, path = piece.dialect, piece.input.path
+        syntax, is_proven, width = dialect.syntax, dialect.needs_quotes, len(dialect.names)
+        if width == 1 and ".tsv" in path:  # A lone column shows no delimiter.
+            syntax, is_proven = replace(syntax, delimiter="\t"), False
+        if self.spec.csv.quote is not None or (width == 1 and is_proven):
+            return
+        if (inner := inner_lines(rows, syntax)) is None:
+            return
+        lines, owners = inner
+        is_row = np.zeros(len(lines), bool)
+        is_row[sound := sound_rows(len(lines), lines.faults(width))] = True
+        typed = [name for name in dialect.names if schema.get(name, TEXT) != TEXT]
+        for name, strings in self._fields(lines, sound, piece, typed).items():
+            _, misfits = parse_column(name, strings, schema[name], dialect.notation, self.spec)
+            wrong = np.fromiter(misfits, np.int64)
+            # Only a word rules a line out, since the sample did not see these lines' numbers.
+            is_row[sound[wrong[matches(strings.take(wrong), r"\pL")]]] = False
+        # Two lines of text often hold a comma each, which is no reason to doubt a file that quotes.
+        is_plain_text = is_proven and not typed and syntax.delimiter != "\t"
+        least = 3 if is_plain_text else 2
+        check_not_merged(rows, path, owners, is_row, least=least, every=is_proven)

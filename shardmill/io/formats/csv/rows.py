@@ -4,7 +4,6 @@ A field's *span* is its start and its stop in one integer. It includes the field
 spaces around it and no padding at the row's end.
 """
 
-import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,10 +36,10 @@ from shardmill.io.formats.text.text_files import (
 
 START, STOP, LINE, FIELDS, FILLED, FIRST_SPAN = range(6)  # The facts about each row.
 
-_LF, _CR, _TAB, _SPACE, _BACKSLASH, _ZERO, _NINE = b"\n\r\t \\09"
+_LF, _CR, _TAB, _SPACE, _BACKSLASH = b"\n\r\t \\"
 _UNFINISHED, _BAD_QUOTE = -1, -2
 _ONES = uint64(0x0101010101010101)
-_TILE_ROWS = 64  # So many rows stay in the cache while each column is copied out of them.
+TILE_ROWS = 64  # So many rows stay in the cache while each column is copied out of them.
 
 _MAX_ROWS = 1 << 16
 
@@ -123,21 +122,40 @@ def _has_byte(word: uint64, byte: int) -> bool:
 
 
 @inline
-def _plain_row_stop(data: Bytes, at: int, marks: Ints) -> int:
-    """The end of a row that starts with a value and has no quotes, or -1 for any other."""
+def _plain_row_stop(data: Bytes, at: int, marks: Ints, refused: int) -> int:
+    """The end of a row that starts with a value and has no quote or `refused` byte, or else -1."""
     delimiter, quote, padding = marks[0], marks[1], marks[3]
     if data[at] <= _SPACE or data[at] == delimiter or data[at] == padding:
         return -1
     while at + 8 <= len(data):
         word = load64(data, at)
-        if _has_byte(word, _LF) | _has_byte(word, _CR) | _has_byte(word, quote & 0xFF):
+        has_mark = _has_byte(word, quote & 0xFF) | _has_byte(word, refused)
+        if _has_byte(word, _LF) | _has_byte(word, _CR) | has_mark:
             break
         at += 8
     while at < len(data) and data[at] != _LF and data[at] != _CR:
-        if data[at] == quote:
+        if data[at] == quote or data[at] == refused:
             return -1
         at += 1
     return at
+
+
+@inline
+def _split_plain_row(
+    data: Bytes, at: int, stop: int, delimiter: int, spans: OutInts, first: int
+) -> tuple[int, int]:
+    """`_scan_row` for a row without quotes, spaces or padding. Returns its two counts of fields."""
+    last = first
+    for place in range(at, stop):  # No branch here, since field ends cannot be predicted.
+        spans[uint64(last)] = place
+        last += data[uint64(place)] == delimiter
+    spans[uint64(last)], filled = stop, 0
+    for field in range(first, last + 1):
+        end = spans[uint64(field)]
+        spans[uint64(field)] = at << 32 | end
+        filled = field + 1 - first if at < end else filled
+        at = end + 1
+    return last + 1 - first, filled
 
 
 @kernel
@@ -157,11 +175,14 @@ def scan(
     """
     count = first = 0
     while at < len(data) and count < rows.shape[1]:
-        stop = -1 if needs_fields else _plain_row_stop(data, at, marks)
-        if stop >= 0:
-            fields, filled, has_quotes = 0, 1, False
-        else:
+        stop = _plain_row_stop(data, at, marks, _SPACE if needs_fields else _LF)
+        fields, filled, has_quotes = 0, 1, False
+        end = data[stop - 1] if stop >= 0 else 0
+        is_padded = end != marks[0] and (end == _TAB) | (end == marks[3])
+        if stop < 0 or (needs_fields and is_padded):
             stop, fields, filled, has_quotes = _scan_row(data, at, marks, spans, first)
+        elif needs_fields:
+            fields, filled = _split_plain_row(data, at, stop, marks[0], spans, first)
         if fields == _UNFINISHED and not is_last and stop - at <= MAX_LINE_BYTES:
             break
         if fields < 0:  # Give up only the first line, so that a stray quote costs one row.
@@ -180,48 +201,6 @@ def scan(
                 line += data[inside] <= _CR and _ends_line(data, inside)
         at, line = stop, line + 1
     return count, at, line
-
-
-@inline
-def _plain_line(data: Bytes, at: int, stop: int, delimiter: int) -> tuple[int, int, int, bool]:
-    """A line, read as if quotes were plain text.
-
-    Returns where the next one starts, its number of fields (0 if it is blank), a bit for each field
-    that starts with a digit, and whether a space follows a delimiter, as it does in prose.
-    """
-    fields, numbers, is_prose, starts_field = 0, 0, False, True
-    while at < stop and data[at] != _LF and data[at] != _CR:
-        if starts_field and _ZERO <= data[at] <= _NINE:
-            numbers |= 1 << (fields & 63)
-        is_prose |= starts_field and fields > 0 and data[at] == _SPACE
-        fields += starts_field
-        starts_field = data[at] == delimiter
-        at += 1
-    return at + 1, fields + (starts_field and fields > 0), numbers, is_prose
-
-
-@kernel
-def first_merged(data: Bytes, starts: Ints, stops: Ints, width: int, delimiter: int) -> int:
-    """The first of these rows whose lines each look like a row of their own, or -1.
-
-    Such a line has the table's width, and a number where the first line has one. Text seldom holds
-    tabs, so with them most lines suffice; it does hold commas, which need more evidence.
-    """
-    for row in range(len(starts)):
-        at, first_fields, numbers, _ = _plain_line(data, starts[row], stops[row], delimiter)
-        if not width <= first_fields <= width + (delimiter == _TAB):  # A tab may end each row.
-            continue
-        lines = alike = 0
-        while at < stops[row]:
-            at, fields, own_numbers, is_prose = _plain_line(data, at, stops[row], delimiter)
-            is_alike = fields == first_fields and (numbers == 0 or numbers & own_numbers != 0)
-            lines += fields > 0
-            alike += is_alike and (delimiter == _TAB or not is_prose)
-        if delimiter == _TAB and 2 * alike > lines:
-            return row
-        if alike == lines and alike >= (1 if numbers else 2):
-            return row
-    return -1
 
 
 @inline
@@ -280,11 +259,11 @@ def gather(
     quote, initials = marks[1], 0  # The bits of the missing words' first bytes, modulo 64.
     for start in missing_bounds[:-1]:
         initials |= 1 << (missing[start] & 63)
-    for top in range(0, len(firsts), _TILE_ROWS):
+    for top in range(0, len(firsts), TILE_ROWS):
         for column in range(len(places)):
             text, ends = texts[bounds[column] : bounds[column + 1]], offsets[column, 1:]
             size, place = offsets[column, top], places[column]
-            for row in range(top, min(top + _TILE_ROWS, len(firsts))):
+            for row in range(top, min(top + TILE_ROWS, len(firsts))):
                 span = spans[uint64(firsts[uint64(row)] + place)]
                 at, stop, start = span >> 32, span & 0xFFFFFFFF, size
                 is_quoted = at < stop and data[uint64(at)] == quote
@@ -321,7 +300,7 @@ class CsvRows:
     first_record: int
     progress: int  # As `Chunk.progress`.
     _marks: Ints
-    _spans: Ints
+    spans: Ints
     _table: np.ndarray
 
     def __len__(self) -> int:
@@ -350,6 +329,15 @@ class CsvRows:
         """Each row's number of fields, up to the last one that has a value."""
         return self._table[FILLED]
 
+    @property
+    def first_spans(self) -> Ints:
+        """The place in `spans` of each row's first field."""
+        return self._table[FIRST_SPAN]
+
+    def fit(self, width: int) -> Flags:
+        """Which rows can be cut into `width` fields."""
+        return (self.fields >= width) & (self.filled <= width)
+
     def bad(self, path: str, row: int, cause: str, detail: str) -> BadRecord:
         start, stop = self._table[:2, row].tolist()
         place = path, self.first_record + row, self.data_offset + start
@@ -368,19 +356,11 @@ class CsvRows:
     def faults(self, width: int) -> Faults:
         """The faults of the rows that cannot be cut into `width` fields."""
         _, faults = self.texts()
-        wrong = (self.fields >= 0) & ((self.fields < width) | (self.filled > width))
+        wrong = (self.fields >= 0) & ~self.fit(width)
         for row in np.flatnonzero(wrong).tolist():
             detail = f"there are {self.fields[row]} fields, but the header has {width}"
             faults[row] = "wrong length", detail
         return faults
-
-    def merged_row(self, width: int) -> int | None:
-        """The first row that may be several, which stray quotes have joined."""
-        several_lines = np.flatnonzero(np.diff(self.lines, append=sys.maxsize) > 1)
-        starts, stops = self._table[START, several_lines], self._table[STOP, several_lines]
-        delimiter = self._marks[0] if width > 1 else ord("\t")  # A lone column shows none.
-        found = first_merged(self.data, starts, stops, width, delimiter)
-        return int(several_lines[found]) if found >= 0 else None
 
     def columns(
         self, rows: Ints, places: Iterable[int], missing: Sequence[str], texts: Container[int] = ()
@@ -390,7 +370,7 @@ class CsvRows:
         Empty and `missing` ones are null, but for the words in quotes at the places `texts`.
         """
         wanted = np.fromiter(places, np.int64)
-        fields, sizes = (self._spans, self._table[FIRST_SPAN, rows], wanted), np.zeros_like(wanted)
+        fields, sizes = (self.spans, self.first_spans[rows], wanted), np.zeros_like(wanted)
         _measure(*fields, sizes)
         words = Texts.from_list([word.encode() for word in missing if word]).buffers()
         keeps_quoted = np.array([place in texts for place in wanted.tolist()], bool)

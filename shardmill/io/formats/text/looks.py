@@ -66,7 +66,16 @@ def count_looks(columns: Sequence[pa.Array], day_first: bool | None) -> list[Cou
         is_huge[is_huge] = overflows(strings, numbers)
         note("id", is_huge)
         values, counts, owners = values.filter(~is_huge), counts[~is_huge], owners[~is_huge]
+    has_look = matches(values, rf"^\s*({'|'.join(_LOOKS.values())})\s*$")  # Most text has none.
+    spelled = may_be_times(values) & ~has_look
+    if spelled.any():
+        spelled[spelled] = read_times(values.filter(spelled), day_first).is_valid()
+    note("spelled", spelled)
+    note("text", ~spelled & ~has_look)
+    values, counts, owners = values.filter(has_look), counts[has_look], owners[has_look]
     for look, pattern in _LOOKS.items():
+        if not len(values):
+            break
         found = matches(values, rf"^\s*({pattern})\s*$")
         if look == "long" and found.any():
             rows = np.flatnonzero(found)
@@ -76,13 +85,6 @@ def count_looks(columns: Sequence[pa.Array], day_first: bool | None) -> list[Cou
         else:
             note(look, found)
         values, counts, owners = values.filter(~found), counts[~found], owners[~found]
-        if not len(values):
-            return looks
-    spelled = may_be_times(values)
-    if spelled.any():
-        spelled[spelled] = read_times(values.filter(spelled), day_first).is_valid()
-    note("spelled", spelled)
-    note("text", ~spelled)
     return looks
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.core.columns import Column, string_buffers
+from shardmill.core.columns import Column, Texts, string_buffers
 from shardmill.core.kernels.compiler import Bytes, Ints, OutBytes, kernel
 from shardmill.core.schema import FLOATS, ColumnType
 from shardmill.core.times import read_formatted, read_times
@@ -56,7 +56,10 @@ def parse_column(
 ) -> tuple[Column, Faults]:
     """A CSV's fields as a scalar column of `kind`, and the rows that are not."""
     if kind == TEXT:
-        return Column.from_arrow(strings), {}
+        # A missing field is empty already, which spares `Column.from_arrow`'s copy.
+        offsets, text = string_buffers(strings)
+        valid = offsets[1:] > offsets[:-1] if strings.null_count else None
+        return Column("bytes", Texts.from_buffers(offsets, text), valid), {}
     if kind == TIMESTAMP:
         return parse_times(name, strings, spec, notation.day_first, _TIME_HINTS)
     values = _numbers(strings, kind, notation)
