@@ -248,7 +248,8 @@ def _largest_keys(fitted: Fitted) -> list[LargestKeys]:
     graph, found = fitted.program.graph, dict[str, LargestKeys]()
     for position, table in fitted.tables.items():
         node = graph[position]
-        if not (table.keys and len(table)) or node.op not in ("moments", "vocabulary", "foldsums"):
+        counts_rows = node.op in ("moments", "extremes", "vocabulary", "foldsums")
+        if not (table.keys and len(table) and counts_rows):
             continue
         keys = [*node.analyzer.per(node.inputs), *node.inputs[: node.op == "vocabulary"]]
         title = ", ".join(graph[at].text for at in keys)

@@ -203,7 +203,7 @@ def _varies(graph: Graph, position: int) -> bool:
     """Whether a node depends on the row, other than through the keys of a statistic."""
     pending = {position}
     for at in reversed(graph.reach([position])):
-        if at in pending and graph[at].op != "statistic" and not graph[at].sees:
+        if at in pending and graph[at].op not in ("statistic", "extreme") and not graph[at].sees:
             pending.update(graph[at].inputs)
     return any(graph[at].op == "input" for at in pending)
 

@@ -38,7 +38,8 @@ def operands_of(build: Builder, condition: int, features: Mapping[int, str]) -> 
         if not isinstance(operand.sample, Column) or operand.node.op == "constant":
             continue
         if operand.type.dtype == "bool" and operand.node.inputs:
-            pending += reversed(operand.node.inputs)
+            has_rests = operand.node.op == "compare_exactly"
+            pending += reversed(operand.node.inputs[: 2 if has_rests else None])
         elif operand.position in features and build.graph.analyzers([operand.position]):
             operands[features[operand.position]] = operand.position
         else:

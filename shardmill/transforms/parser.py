@@ -16,8 +16,8 @@ from shardmill.core.errors import SpecError, did_you_mean
 from shardmill.spec.variables import SpecKeys
 from shardmill.transforms.expressions import registry
 from shardmill.transforms.expressions.builder import Builder, Expression, Keys
-from shardmill.transforms.expressions.literals import like
 from shardmill.transforms.operations.arithmetic import binary
+from shardmill.transforms.operations.logic import comparison
 from shardmill.transforms.operations.lookup import is_in
 from shardmill.transforms.own.call import OWN, Call
 from shardmill.transforms.patterns import Patterns, is_cols
@@ -108,11 +108,7 @@ class Parser:
                 return found if isinstance(op, ast.In) else build.op("not", found)
             case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
                 pairs = zip(ops, pairwise(map(visit, [left, *others])), strict=True)
-                tests = [
-                    build.op("compare", like(build, a, b), like(build, b, a), symbol=symbol)
-                    for op, (a, b) in pairs
-                    for symbol in [_COMPARISONS[type(op)]]
-                ]
+                tests = [comparison(build, a, b, _COMPARISONS[type(op)]) for op, (a, b) in pairs]
                 return reduce(lambda a, b: build.op("and", a, b), tests)
             case ast.IfExp(condition, if_true, if_false):
                 return self._built_in("where", [condition, if_true, if_false], {})

@@ -94,6 +94,9 @@ _PLAIN = """
     cast(id, "bytes"); hash_bucket(fill_missing(id, 0), 9); where(flag, 7, id); vocabulary(at)
     hash_bucket(at, 5); at - "2020-01-01"; vocabulary(ks, over=[k, word], reserve=2)
     z_score(l, over=[x, y]); one_hot(vocabulary(i, min_count=9999, oov_buckets=2, reserve=3))
+    i == max(i); min(id, per=k); max(at, per=ks, unseen=0); min(i, per=id, over=[i, small]) < i
+    i <= median(i); id == quantiles(id, 4, per=k)[-1]; bucketize(id, 3); bucketize(at, 2, per=k)
+    bucketize(i, boundaries=[0, 9007199254740993])
     row_distinct(ks); row_distinct(pair); row_distinct(stack(id, id)); row_distinct(l > 0)
     chunks(l, 2); chunks(ks, 2); chunks(ids, 2, i); chunks(points, 2, [1, 2]); chunks(image, 3)
     l[l > 0]; ks[ids > 0]; points[ks != "a"]; t[t[:, 0] > 0]; pair[[True, False] == flag]

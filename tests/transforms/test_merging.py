@@ -48,6 +48,8 @@ EXPRESSIONS = [
         )
     ),
     "bucketize(i, 5, per=k)",
+    "max(i)",
+    "min(i, per=ks)",
     "target_encode(k, x)",
     "vocabulary(k)",
     "vocabulary(i, top_k=5, min_count=9)",

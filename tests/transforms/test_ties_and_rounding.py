@@ -134,7 +134,8 @@ def test_ties_leave_quantiles_as_numpy_has_them_and_buckets_are_stored(tmp_path)
 def test_a_reused_fit_whose_buckets_are_plain_quantiles_keeps_them():
     build = Builder({"x": ColumnType("int64")}, list)
     x = build.input("x")
-    stored = build.op("bucket", x, *fit_quantiles(build, x, [0.5], Grouping()), unseen="global")
+    plain = fit_quantiles(build, x, [0.5], Grouping(), is_exact=False)
+    stored = build.op("bucket", x, *plain, unseen="global")
     again = Builder(build.schema, list)
     again.earlier = build.graph
     edited = bucketize(again, again.input("x"), 2)

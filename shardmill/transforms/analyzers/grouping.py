@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import SpecError
+from shardmill.core.schema import INTEGERS
 from shardmill.transforms.expressions.alignment import (
     Aligned,
     align,
@@ -61,6 +62,13 @@ class Grouping:
             raise SpecError("with one key per value, there is no statistic per position")
         return axes
 
+    def wide_dtype(self, x: Expression) -> str | None:
+        """The dtype of the values to fit on, if they are integers that float64 could round."""
+        dtypes = {source.type.dtype for source in self.over or (x,)}
+        if "int64" in dtypes and dtypes <= {*INTEGERS} - {"uint64"}:
+            return "int64"
+        return dtypes.pop() if dtypes in ({"uint64"}, {"timestamp"}) else None
+
     def values(self, build: Builder, x: Expression, *, as_keys: bool = False) -> Expression:
         """The values that the statistic for `x` is fitted on, with the same item axes as `x`."""
         by_digest = {build.graph.digests[source.position]: source for source in self.over or (x,)}
@@ -83,10 +91,16 @@ class Grouping:
         return build.op("pooled", *over, axes=own_axes, item_shape=item_shape, as_keys=as_keys)
 
     def fitted(
-        self, build: Builder, name: str, x: Expression, *more: Expression, **options: Any
+        self,
+        build: Builder,
+        name: str,
+        x: Expression,
+        *more: Expression,
+        as_keys: bool = False,
+        **options: Any,
     ) -> list[Expression]:
         """The inputs of an operation on a statistic: its table, the fallback table and the keys."""
-        inputs = self.values(build, x), *more
+        inputs = self.values(build, x, as_keys=as_keys), *more
         options |= {"axes": self.kept_axes(x), "fit": self.fit}
         table = build.analyzer(name, *inputs, *self.per, **options)
         overall = build.analyzer(name, *inputs, **options) if self.unseen == "global" else table

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.core.columns import Column
 from shardmill.core.kernels.compiler import FloatRows, Floats, Ints, OutFloatRows, kernel
+from shardmill.transforms.analyzers.extremes import exact_extreme
 from shardmill.transforms.analyzers.grouping import (
     Grouping,
     Samples,
@@ -178,7 +179,10 @@ def _define(field: str, default: Unseen) -> None:
     ) -> Expression:
         if field == "count":
             x, over = _countable(build, x), tuple(_countable(build, pooled) for pooled in over)
-        inputs = Grouping(over, per, elementwise, axis, unseen, fit).fitted(build, "moments", x)
+        grouping = Grouping(over, per, elementwise, axis, unseen, fit)
+        if field in ("min", "max") and (exact := exact_extreme(build, x, field, grouping)):
+            return exact
+        inputs = grouping.fitted(build, "moments", x)
         return build.op("statistic", *inputs, field=field, unseen=unseen)
 
     statistic.__name__ = field

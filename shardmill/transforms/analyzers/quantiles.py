@@ -3,11 +3,14 @@
 Unlike a sketch, such a sample does not depend on the order in which its parts are merged. A *run*
 is the copies of one value. A run that would fill a bucket is *heavy*, and gets one to itself; the
 other, *light* runs share the remaining buckets evenly.
+
+A quantile of 64-bit integers is held as a float and its *rest*, which is what the float has lost by
+rounding. Comparisons and `bucketize` use both.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -26,7 +29,7 @@ from shardmill.transforms.analyzers.grouping import (
     with_fallback,
     without_pooled_axes,
 )
-from shardmill.transforms.expressions.alignment import as_float, scalar
+from shardmill.transforms.expressions.alignment import as_float, rest_of, scalar
 from shardmill.transforms.expressions.analyzer import Analyzer
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression, FittedOn, Keys
@@ -38,6 +41,7 @@ from shardmill.transforms.expressions.sizes import check_width
 from shardmill.transforms.expressions.table import Table, group_keys
 
 _ROUNDING = 8 * np.finfo(np.float64).eps  # Values that are this close, for their size, are tied.
+_LARGE = 2.0**51  # From here on, float64 has little room between two integers.
 
 # By the DKW inequality, ranks are off by under 0.54% and 1.6%, with probability 0.999.
 _SAMPLE, _GROUP_SAMPLE = 1 << 17, 1 << 14
@@ -153,18 +157,23 @@ class Quantiles(Analyzer):
 
     axes: list[int]
     probabilities: list[float]
+    integers: str | None = None  # Their dtype, if the table is to have rests.
 
     def per(self, inputs: tuple[int, ...]) -> tuple[int, ...]:
         return inputs[2:]
 
     def summarise(self, inputs: list[Column]) -> Table:
         x, ids, *keys = inputs
-        samples = Samples.of(as_float(NumpyBackend(len(x)), x), keys, self.axes, rows=True)
+        xp = NumpyBackend(len(x))
+        samples = Samples.of(x if self.integers else as_float(xp, x), keys, self.axes, rows=True)
         assert samples.rows is not None
         place_in_row = np.arange(len(samples.rows)) - np.searchsorted(samples.rows, samples.rows)
         ranks = scramble(scramble(ids.values, 0)[samples.rows] + place_in_row.astype(np.uint64), 1)
-        values = np.where(np.isfinite(samples.values), samples.values, np.nan)
-        values = values.reshape((len(ranks), *samples.shape))
+        values = samples.values.reshape((len(ranks), *samples.shape))
+        if self.integers:
+            exact = values.astype(np.uint64 if self.integers == "uint64" else np.int64, copy=False)
+            return self.merge(Table(samples.keys, {"rank": ranks, "value": exact}))
+        values = np.where(np.isfinite(values), values, np.nan)
         return self.merge(_without_blanks(Table(samples.keys, {"rank": ranks, "value": values})))
 
     def merge(self, summaries: Table) -> Table:
@@ -194,13 +203,34 @@ class Quantiles(Analyzer):
         shape = values.shape[1:]
         counts = np.zeros((count, *shape), np.int64)
         found = np.full((count, *shape, len(self.probabilities)), np.nan)
+        rests = np.zeros_like(found)
         for position in np.ndindex(shape) if len(values) else ():
             column = values[:, *position]
             order = np.lexsort((column, groups))
             order = order[~np.isnan(column[order])]
             counts[:, *position] = sizes = np.bincount(groups[order], minlength=count)
-            found[sizes > 0, *position] = self._of_sorted(column[order], sizes[sizes > 0])
-        return Table(keys, {"count": counts, "quantiles": found})
+            at, ordered, sizes = (sizes > 0, *position), column[order], sizes[sizes > 0]
+            floats = ordered.astype(np.float64, copy=False)
+            if self.integers and np.abs(floats).max() > _LARGE:
+                found[at], rests[at] = self._of_large(ordered, sizes)
+            else:
+                found[at] = self._of_sorted(floats, sizes)
+        results = {"count": counts, "quantiles": found}
+        return Table(keys, results | ({"rest": rests} if self.integers else {}))
+
+    def _of_large(self, ordered: Any, sizes: Ints) -> tuple[Floats, Floats]:
+        """`_of_sorted` for large integers, by their places among the distinct ones. With rests."""
+        is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+        distinct = ordered[is_new]
+        places = self._of_sorted(np.cumsum(is_new) - 1.0, sizes)
+        is_spare = np.isinf(places)
+        places[is_spare] = 0
+        below, above = (distinct[way(places).astype(int)] for way in (np.floor, np.ceil))
+        gaps = above.view(np.uint64) - below.view(np.uint64)  # Which int64 may not hold.
+        start = below.astype(np.float64)
+        offsets = rest_of(NumpyBackend(len(below)), below) + gaps * (places % 1)
+        found = start + offsets
+        return np.where(is_spare, np.inf, found), start - found + offsets
 
     def _of_sorted(self, ordered: Floats, sizes: Ints) -> Floats:
         """A row of results for each of the sorted samples that lie end to end in `ordered`."""
@@ -214,7 +244,8 @@ class Quantiles(Analyzer):
     def readable(self, statistics: Table) -> dict[str, np.ndarray]:
         values = without_pooled_axes(statistics, self.axes)
         probabilities = np.tile(self.probabilities, (len(statistics), 1))
-        return {"sampled": values.pop("count"), "probabilities": probabilities} | values
+        sampled, found = values["count"], values["quantiles"]
+        return {"sampled": sampled, "probabilities": probabilities, "quantiles": found}
 
 
 @analyzer
@@ -239,20 +270,42 @@ def fit_quantiles(
     probabilities: list[float],
     grouping: Grouping,
     name: str = "quantiles",
+    *,
+    is_exact: bool = True,
 ) -> list[Expression]:
     positions = math.prod(x.type.item_shape[axis] for axis in grouping.kept_axes(x))
     check_width(positions * len(probabilities))
-    return grouping.fitted(build, name, x, build.input(ROW_ID), probabilities=probabilities)
+    options: dict[str, Any] = {"probabilities": probabilities}
+    if is_exact and (dtype := grouping.wide_dtype(x)):
+        options |= {"integers": dtype, "as_keys": True}
+    return grouping.fitted(build, name, x, build.input(ROW_ID), **options)
 
 
-def _bucket_analyzer(build: Builder, values: Expression, probabilities: list[float]) -> str:
-    """The analyzer for `bucketize`. A reused fit that has plain quantiles for it keeps them."""
+def _fit_buckets(
+    build: Builder, x: Expression, probabilities: list[float], grouping: Grouping
+) -> list[Expression]:
+    """The boundaries for `bucketize`. A reused fit keeps its kind of them, and so its ids."""
     earlier = build.earlier or Graph()
     for table in (earlier[node.inputs[1]] for node in earlier.nodes if node.op == "bucket"):
-        is_alike = table.op == "quantiles" and table.options["probabilities"] == probabilities
-        if is_alike and earlier.digests[table.inputs[0]] == build.graph.digests[values.position]:
-            return "quantiles"
-    return "buckets"
+        if table.options.get("probabilities") == probabilities and "integers" not in table.options:
+            values = grouping.values(build, x)
+            if earlier.digests[table.inputs[0]] == build.graph.digests[values.position]:
+                return fit_quantiles(build, x, probabilities, grouping, table.op, is_exact=False)
+    return fit_quantiles(build, x, probabilities, grouping, "buckets")
+
+
+def rest_of_quantile(build: Builder, x: Expression) -> Expression | None:
+    """The rest of `x`, if it is a quantile of 64-bit integers, or a part of such quantiles."""
+    node, inputs = x.node, [build[at] for at in x.node.inputs]
+    if node.op == "index" and (whole := rest_of_quantile(build, inputs[0])):
+        return build.op("index", whole, **node.options)
+    if node.op != "statistic" or "integers" not in inputs[0].node.options:
+        return None
+    unseen = node.options["unseen"] if isinstance(node.options["unseen"], str) else 0.0
+    outer, build.text = build.text, node.text  # Which names the statistic in `statistics`.
+    rest = build.op("statistic", *inputs, field=f"rest of {node.options['field']}", unseen=unseen)
+    build.text = outer
+    return rest
 
 
 def _cuts(parts: int) -> list[float]:
@@ -301,7 +354,7 @@ def bucketize(
     x: Expression,
     num_buckets: BucketCount | None = None,
     *,
-    boundaries: Annotated[list[float], Field(min_length=1)] | None = None,
+    boundaries: Annotated[list[int | float], Field(min_length=1)] | None = None,
     over: Keys = (),
     per: Keys = (),
     elementwise: bool = False,
@@ -311,20 +364,33 @@ def bucketize(
 ) -> Expression:
     if num_buckets and not boundaries:
         grouping = Grouping(over, per, elementwise, axis, unseen, fit)
-        name = _bucket_analyzer(build, grouping.values(build, x), _cuts(num_buckets))
-        inputs = fit_quantiles(build, x, _cuts(num_buckets), grouping, name)
+        inputs = _fit_buckets(build, x, _cuts(num_buckets), grouping)
     elif boundaries and not (num_buckets or over or per or elementwise or axis is not None):
         if boundaries != sorted(boundaries):
             raise SpecError("boundaries must rise")
-        inputs = [build.op("boundaries", values=rounded(boundaries, x))] * 2
+        inputs = [build.op("boundaries", **_given_boundaries(boundaries, x))] * 2
     else:
         raise SpecError("bucketize takes a number of buckets to fit, or else only boundaries=[...]")
     return build.op("bucket", x, *inputs, unseen=unseen)
 
 
+def _given_boundaries(given: list[int | float], x: Expression) -> dict[str, list[float]]:
+    """The options of `boundaries`, with rests if float64 could round `x` across one."""
+    floats = [float(boundary) for boundary in given]
+    options = {"values": rounded(floats, x)}
+    if Grouping().wide_dtype(x) and any(_LARGE < abs(value) < math.inf for value in floats):
+        options["rests"] = [
+            float(exact - int(near)) if isinstance(exact, int) else 0.0
+            for exact, near in zip(given, floats, strict=True)
+        ]
+    return options
+
+
 @operation
-def boundaries(xp: Backend, *, values: list[float]) -> Table:
-    return Table([], {"quantiles": np.array([values])})
+def boundaries(xp: Backend, *, values: list[float], rests: list[float] | None = None) -> Table:
+    return Table(
+        [], {"quantiles": np.array([values])} | ({"rest": np.array([rests])} if rests else {})
+    )
 
 
 @operation
@@ -332,18 +398,32 @@ def bucket(
     xp: Backend, x: Column, table: Table, overall: Table, *keys: Column, unseen: Unseen
 ) -> Column:
     """The number of boundaries at or below each value, by a binary search. NaN goes last."""
-    aligned, rows = locate(xp, table, keys, unseen, as_float(xp, x))
-    cuts = table.derive(
-        ("cuts", unseen),
-        lambda: with_fallback(table, overall, lambda fitted: fitted.values["quantiles"], None),
+
+    def of_all_keys(field: str) -> Any:
+        return table.derive(
+            ("cuts", field, unseen),
+            lambda: with_fallback(table, overall, lambda fitted: fitted.values[field], None),
+        )
+
+    cuts, floats = of_all_keys("quantiles"), as_float(xp, x)
+    is_large = table.derive(
+        ("is large", unseen), lambda: np.abs(cuts[np.isfinite(cuts)]).max(initial=0) > _LARGE
     )
+    is_exact = is_large and "rest" in table.values
+    rests = [replace(floats, values=rest_of(xp, x.values))] if is_exact else []
+    aligned, rows = locate(xp, table, keys, unseen, floats, *rests)
     count, flat = cuts.shape[-1], xp.constant(cuts.reshape(-1))
     firsts = table.derive("firsts", lambda: np.arange(0, cuts.size, count).reshape(cuts.shape[:-1]))
     first = per_value(xp, firsts, rows, len(aligned.item_shape))
     passed = aligned.expand(scalar(xp, 0))
     for power in reversed(range(count.bit_length())):
         trial = xp.math("minimum", passed + (1 << power), scalar(xp, count))
-        passed = xp.where(aligned.values[0] < xp.take(flat, first + trial - 1), passed, trial)
+        value, cut = aligned.values[0], xp.take(flat, first + trial - 1)
+        is_below = value < cut
+        if is_exact:
+            rest = xp.take(xp.constant(of_all_keys("rest").reshape(-1)), first + trial - 1)
+            is_below |= (value == cut) & (aligned.values[1] < rest)
+        passed = xp.where(is_below, passed, trial)
     if keys and not isinstance(unseen, str):
         has_no_cuts = xp.math("isnan", xp.take(flat, first))
         passed = xp.where(has_no_cuts, scalar(xp, int(unseen)), passed)

@@ -168,6 +168,15 @@ def as_float(xp: Backend, column: Column) -> Column:
     return replace(column, dtype="float64", values=xp.cast(column.values, "float64"))
 
 
+def rest_of(xp: Backend, values: Array) -> Array:
+    """What numbers lose when they become float64, which only 64-bit integers can."""
+    if values.dtype.name not in ("int64", "uint64"):
+        return xp.broadcast(scalar(xp, 0.0), (xp.length(values), *values.shape[1:]))
+    low = xp.math("mod", xp.cast(values, "int64"), scalar(xp, 4096))
+    high = xp.cast(xp.cast(values, "int64") - low, values.dtype.name)  # Which float64 holds.
+    return xp.cast(high, "float64") - xp.cast(values, "float64") + xp.cast(low, "float64")
+
+
 def as_integer(xp: Backend, column: Column) -> Column:
     if column.dtype == "bytes" or column.dtype in FLOATS:
         raise SpecError(f"an integer is needed here, but this is {column.type}")

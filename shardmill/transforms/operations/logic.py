@@ -6,6 +6,7 @@ from dataclasses import replace
 from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import INTEGERS
+from shardmill.transforms.analyzers.quantiles import rest_of_quantile
 from shardmill.transforms.expressions.alignment import (
     align,
     all_of,
@@ -13,13 +14,14 @@ from shardmill.transforms.expressions.alignment import (
     as_key,
     common,
     is_present,
+    rest_of,
     rows_with,
     scalar,
     with_item_shape,
 )
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
-from shardmill.transforms.expressions.literals import in_dtype_of, time_beside
+from shardmill.transforms.expressions.literals import in_dtype_of, like, time_beside
 from shardmill.transforms.expressions.registry import function, operation, recipe
 
 _TESTS = {
@@ -32,6 +34,30 @@ def _condition(column: Column) -> Column:
     if column.dtype != "bool":
         raise SpecError(f"a condition is needed here, but this is {column.type}; compare it")
     return column
+
+
+def comparison(build: Builder, left: Expression, right: Expression, symbol: str) -> Expression:
+    """The node for `left symbol right`."""
+    sides = like(build, left, right), like(build, right, left)
+    rests = [rest_of_quantile(build, side) for side in sides]
+    if not any(rests):
+        return build.op("compare", *sides, symbol=symbol)
+    both = [rest or build.op("rest", side) for rest, side in zip(rests, sides, strict=True)]
+    return build.op("compare_exactly", *sides, *both, symbol=symbol)
+
+
+@operation
+def rest(xp: Backend, x: Column) -> Column:
+    return replace(as_float(xp, x), values=rest_of(xp, x.values))
+
+
+@operation
+def compare_exactly(xp: Backend, *sides_then_rests: Column, symbol: str) -> Column:
+    """Compare two numbers as floats, and where those are equal, by what rounding took from them."""
+    aligned = align(xp, *(as_float(xp, column) for column in sides_then_rests))
+    a, b, rest_of_a, rest_of_b = aligned.values
+    test = _TESTS[symbol]
+    return aligned.column("bool", xp.where(a == b, test(rest_of_a, rest_of_b), test(a, b)))
 
 
 @operation

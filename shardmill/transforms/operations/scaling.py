@@ -33,6 +33,8 @@ _MAX_COUNT = 1 << 14
 _DERIVED: dict[str, Callable[[Table], NDArray[Any]]] = {
     "std": lambda table: np.sqrt(table.values["var"]),
     "median": lambda table: table.values["quantiles"][..., 0],
+    "rest of median": lambda table: table.values["rest"][..., 0],
+    "rest of quantiles": lambda table: table.values["rest"],
 }
 
 
@@ -91,7 +93,7 @@ def robust_scale(
     if not low < high:
         raise SpecError("quantile_range must rise")
     grouping = Grouping(over, per, elementwise, axis, unseen, fit)
-    inputs = fit_quantiles(build, x, [low, 0.5, high], grouping)
+    inputs = fit_quantiles(build, x, [low, 0.5, high], grouping, is_exact=False)
     return _scaled(build, x, inputs, "iqr", unseen)
 
 
