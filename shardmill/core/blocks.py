@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.core.kernels.compiler import Bytes, IntRows, Ints, Words
-from shardmill.core.kernels.ordered import radix_sorted, sort_runs
+from shardmill.core.kernels.ordered import order_of
 from shardmill.core.kernels.spans import ByteSpans, lay_out
 
 LAST_KEY = (1 << 64) - 1
@@ -77,30 +77,3 @@ class Block:
             part.write(data, cursors[first : first + len(part.sizes)])
             first += len(part.sizes)
         return cls(keys[order], offsets, data, None if ranks is None else ranks.take(order, axis=0))
-
-
-def order_of(keys: Words, ranks: IntRows | None = None) -> Ints:
-    """An argsort, in which `ranks` order equal keys."""
-    firsts, order = _rough_order(keys)
-    if (firsts[1:] != firsts[:-1]).all():
-        return order
-    ranks = np.empty((len(keys), 0), np.int64) if ranks is None else ranks
-    sort_runs(firsts, keys, ranks, order, np.empty_like(order))
-    return order
-
-
-def _rough_order(keys: Words) -> tuple[Words, Ints]:
-    """The keys' first bits in order, and their positions.
-
-    Each key gives up its last bits to carry its position, so that only one array is sorted.
-    """
-    if not len(keys):
-        return keys, np.zeros(0, np.int64)
-    lowest, bits = keys.min(), max(len(keys).bit_length(), 16)  # So at most four digits are left.
-    positions = np.uint64((1 << bits) - 1)
-    words = keys - lowest
-    words <<= 64 - int(keys.max() - lowest).bit_length()
-    words &= ~positions
-    words |= np.arange(len(keys), dtype=np.uint64)
-    words = radix_sorted(words, bits)
-    return words & ~positions, (words & positions).view(np.int64)

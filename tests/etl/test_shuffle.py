@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import shardmill
-from shardmill.core import blocks
+from shardmill.core.kernels.ordered import order_of
 from shardmill.etl.exchange import local, shuffle, spills
 from shardmill.etl.progress import ProgressTracker
 from shardmill.io.storage import files
@@ -86,9 +86,17 @@ def test_spill_is_deleted_as_shards_are_written(tmp_path, reference, small_buffe
 def test_keys_are_ordered_however_close_they_lie(bits, outlier):
     keys = np.random.default_rng(0).integers(0, 2**bits, 1000, np.uint64)
     keys[0] = 2**64 - 1 if outlier else keys[0]
-    order = blocks.order_of(keys)
-    assert sorted(order) == list(range(1000))
-    assert keys[order].tolist() == sorted(keys.tolist())
+    assert order_of(keys).tolist() == np.argsort(keys, kind="stable").tolist()
+
+
+@pytest.mark.parametrize("rows", [0, 1, 24, 25, 50_000])
+@pytest.mark.parametrize("keys", [1, 30, 2**64])
+def test_ranks_order_equal_keys_as_numpy_does(rows, keys):
+    rng = np.random.default_rng(rows)
+    keys = rng.integers(0, keys, rows, np.uint64) * rng.integers(0, 2, rows, np.uint64)
+    powers = rng.choice([-1, 1], rows) << rng.integers(0, 63, rows)
+    ranks = np.stack([np.full(rows, 7), rng.integers(-1, 2, rows), powers], axis=1)
+    assert order_of(keys, ranks).tolist() == np.lexsort([*ranks.T[::-1], keys]).tolist()
 
 
 def test_another_seed_gives_another_order(tmp_path):

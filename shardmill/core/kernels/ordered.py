@@ -1,10 +1,27 @@
-"""Sorting rows of int64s, which compare word by word."""
+"""Sorting rows by a key, and then by ranks that compare word by word.
+
+A stretch of rows is dealt into piles by the first bits in which its words differ, until the piles
+are small. Hashes need two rounds of that. On AMD's processors with AVX-512, NumPy's own sort takes
+several times as long, and it knows no ranks.
+"""
 
 import numpy as np
+from numpy import uint64
 
-from shardmill.core.kernels.compiler import IntRows, Ints, OutInts, OutWords, Words, inline, kernel
+from shardmill.core.kernels.compiler import (
+    IntRows,
+    Ints,
+    OutIntRows,
+    OutInts,
+    OutWords,
+    Words,
+    inline,
+    kernel,
+)
 
-_DIGIT_BITS = 12
+_MOST_PILES = 1 << 10  # The ends of so many stay in the cache.
+_SMALL_PILE = 24  # Rows, which are sorted by insertion.
+_TOP_BIT = uint64(1 << 63)
 
 
 def flip_negatives(bits: Ints) -> Ints:
@@ -12,72 +29,109 @@ def flip_negatives(bits: Ints) -> Ints:
     return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
 
 
+def order_of(keys: Words, ranks: IntRows | None = None) -> Ints:
+    """A stable argsort, in which `ranks` order equal keys."""
+    count = len(keys)
+    ranks = np.empty((count, 0), np.int64) if ranks is None else ranks
+    order, ends = np.arange(count), np.empty(_MOST_PILES, np.int64)
+    stretches = np.empty((count // _SMALL_PILE + 1, 3), np.int64)
+    spares = np.empty(count, uint64), np.empty(count, np.int64)
+    _sort(keys.copy(), order, ranks, *spares, ends, stretches)
+    return order
+
+
 @kernel
-def _sort_by_digit(words: Words, shift: np.uint64, places: OutInts, out: OutWords) -> None:
-    mask = np.uint64(len(places) - 1)
+def _sort(
+    words: OutWords,
+    order: OutInts,
+    ranks: IntRows,
+    spare_words: OutWords,
+    spare_order: OutInts,
+    ends: OutInts,
+    stretches: OutIntRows,
+) -> None:
+    """`stretches` holds the start and stop of each unsorted one, and how many ranks it has used."""
+    stretches[0, 0], stretches[0, 1], stretches[0, 2] = 0, len(order), 0
+    waiting = 1
+    while waiting:
+        waiting -= 1
+        start, stop, used = stretches[waiting, 0], stretches[waiting, 1], stretches[waiting, 2]
+        own_words, own_order = words[start:stop], order[start:stop]
+        lowest, highest = _extremes(own_words)
+        while lowest == highest and used < ranks.shape[1]:
+            for at in range(len(own_order)):
+                own_words[at] = uint64(ranks[uint64(own_order[at]), used]) ^ _TOP_BIT
+            lowest, highest = _extremes(own_words)
+            used += 1
+        if lowest >= highest:
+            continue
+        piles = _deal(own_words, own_order, lowest, highest, spare_words, spare_order, ends)
+        unsorted = first = 0
+        for pile in range(piles):
+            if ends[pile] - first > _SMALL_PILE:
+                _insert(own_words[unsorted:first], own_order[unsorted:first], ranks)
+                stretches[waiting, 0], stretches[waiting, 1] = start + first, start + ends[pile]
+                stretches[waiting, 2] = used
+                waiting, unsorted = waiting + 1, ends[pile]
+            first = ends[pile]
+        _insert(own_words[unsorted:], own_order[unsorted:], ranks)
+
+
+@inline
+def _extremes(words: OutWords) -> tuple[uint64, uint64]:
+    lowest, highest = ~uint64(0), uint64(0)
+    for at in range(len(words)):
+        lowest, highest = min(lowest, words[at]), max(highest, words[at])
+    return lowest, highest
+
+
+@inline
+def _deal(
+    words: OutWords,
+    order: OutInts,
+    lowest: uint64,
+    highest: uint64,
+    spare_words: OutWords,
+    spare_order: OutInts,
+    ends: OutInts,
+) -> int:
+    """Sort rows by their words' first bits. Returns the number of piles, and notes their `ends`."""
+    shift = uint64(0)
+    while (highest - lowest) >> shift >= uint64(min(2 * len(words), len(ends))):
+        shift += uint64(1)
+    piles = int(np.int64((highest - lowest) >> shift)) + 1
+    ends[:piles] = 0
     for word in words:
-        places[word >> shift & mask] += 1
+        ends[(word - lowest) >> shift] += 1
     total = 0
-    for digit in range(len(places)):
-        places[digit], total = total, total + places[digit]
-    for word in words:
-        digit = word >> shift & mask
-        out[np.uint64(places[digit])] = word
-        places[digit] += 1
-
-
-def radix_sorted(words: Words, ignored_bits: int) -> Words:
-    """A stable sort by all but the words' last bits, which overwrites `words`.
-
-    On AMD's processors with AVX-512, NumPy's own sort takes five times as long.
-    """
-    spare = np.empty_like(words)
-    for shift in range(ignored_bits, 64, _DIGIT_BITS):
-        _sort_by_digit(words, np.uint64(shift), np.zeros(1 << _DIGIT_BITS, np.int64), spare)
-        words, spare = spare, words
-    return words
+    for pile in range(piles):
+        ends[pile], total = total, total + ends[pile]
+    for at in range(len(words)):
+        own_pile = (words[at] - lowest) >> shift
+        to = uint64(ends[own_pile])
+        spare_words[to], spare_order[to], ends[own_pile] = words[at], order[at], to + uint64(1)
+    for at in range(len(words)):
+        words[at], order[at] = spare_words[at], spare_order[at]
+    return piles
 
 
 @inline
-def _compare(left: IntRows, at: int, right: IntRows, other: int) -> int:
-    for word in range(left.shape[1]):
-        if left[at, word] != right[other, word]:
-            return -1 if left[at, word] < right[other, word] else 1
-    return 0
+def _insert(words: OutWords, order: OutInts, ranks: IntRows) -> None:
+    """An insertion sort, which is quick where no row is far from its place."""
+    one = uint64(1)
+    for at in range(1, len(words)):
+        word, row, to = words[uint64(at)], order[uint64(at)], uint64(at)
+        while to and words[to - one] >= word:
+            if words[to - one] == word and not _ranks_after(ranks, order[to - one], row):
+                break
+            words[to], order[to] = words[to - one], order[to - one]
+            to -= one
+        words[to], order[to] = word, row
 
 
 @inline
-def _is_after(keys: Words, ranks: IntRows, at: int, other: int) -> bool:
-    if keys[at] != keys[other]:
-        return keys[at] > keys[other]
-    return _compare(ranks, at, ranks, other) > 0
-
-
-@kernel
-def sort_runs(runs: Words, keys: Words, ranks: IntRows, order: OutInts, spare: OutInts) -> None:
-    """Finish an argsort by key and ranks, within each stretch of `order` whose `runs` are equal.
-
-    A merge sort is used, since it is quick on what is already in order.
-    """
-    first = 0
-    while first < len(order):
-        end = first + 1
-        while end < len(order) and runs[end] == runs[first]:
-            end += 1
-        width = 1
-        while width < end - first:
-            for start in range(first, end - width, 2 * width):
-                right, stop = start + width, min(start + 2 * width, end)
-                if not _is_after(keys, ranks, order[right - 1], order[right]):
-                    continue
-                for left in range(width):
-                    spare[left] = order[start + left]
-                left, to = 0, start
-                while left < width:
-                    if right < stop and _is_after(keys, ranks, spare[left], order[right]):
-                        order[to], right = order[right], right + 1
-                    else:
-                        order[to], left = spare[left], left + 1
-                    to += 1
-            width *= 2
-        first = end
+def _ranks_after(ranks: IntRows, row: int, other: int) -> bool:
+    for place in range(ranks.shape[1]):
+        if ranks[uint64(row), place] != ranks[uint64(other), place]:
+            return ranks[uint64(row), place] > ranks[uint64(other), place]
+    return False

@@ -9,9 +9,10 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from shardmill.core.blocks import LAST_KEY, ROW_OVERHEAD, Block, order_of
+from shardmill.core.blocks import LAST_KEY, ROW_OVERHEAD, Block
 from shardmill.core.columns import offsets_of
 from shardmill.core.kernels.compiler import IntRows, Ints, Words
+from shardmill.core.kernels.ordered import order_of
 from shardmill.io.storage import files
 from shardmill.io.storage.scratch import Scratch
 
@@ -62,6 +63,11 @@ class Spill:
     def index_bytes(self) -> int:
         return 8 * ((2 + self.rank_words) * self.rows + 1)
 
+    @property
+    def row_overhead(self) -> int:
+        """The memory that a row takes beside its data."""
+        return ROW_OVERHEAD + 8 * self.rank_words
+
     def read(self) -> Block:
         keys, offsets, ranks = self._index_in(content := files.read_bytes(self.path))
         data = np.frombuffer(content, np.uint8, offsets[-1], self.index_bytes)
@@ -75,8 +81,9 @@ class Spill:
 
     def _index_in(self, content: bytes | mmap.mmap) -> tuple[Words, Ints, IntRows]:
         words = np.frombuffer(content, np.int64, self.index_bytes // 8)
-        keys, offsets, ranks = np.split(words, [self.rows, 2 * self.rows + 1])
-        return keys.view(np.uint64), offsets, ranks.reshape(self.rows, self.rank_words)
+        rows = self.rows
+        keys, offsets, ranks = words[:rows], words[rows : 2 * rows + 1], words[2 * rows + 1 :]
+        return keys.view(np.uint64), offsets, ranks.reshape(rows, self.rank_words)
 
 
 def read_range(spills: list[Spill], first_key: int, last_key: int) -> Iterator[Block]:
@@ -85,8 +92,7 @@ def read_range(spills: list[Spill], first_key: int, last_key: int) -> Iterator[B
         spill for spill in spills if spill.first_key <= last_key and first_key <= spill.last_key
     ]
     if spills:
-        ends = _ends(spills, first_key, last_key)
-        marks = np.stack([_marks(spill, first_key, *ends) for spill in spills], axis=1)
+        marks = _block_marks(spills, first_key, last_key)
         yield from filter(None, (_read(spills, *bounds) for bounds in pairwise(marks)))
 
 
@@ -127,35 +133,49 @@ def sort_on_disk(unsorted: Iterable[Block], folder: str | None = None) -> Iterat
         yield from read_range(spills, 0, LAST_KEY)
 
 
-def _ends(spills: list[Spill], first_key: int, last_key: int) -> tuple[Words, IntRows]:
-    """The last key and ranks of each block to read, from a sample that weighs all bytes alike."""
-    spacing, samples = READ_BYTES // _SAMPLES, []
-    for number, spill in enumerate(spills):
-        keys, offsets, ranks = spill.index()
-        start = keys.searchsorted(np.uint64(first_key), "left")
-        stop = keys.searchsorted(np.uint64(last_key), "right")
-        overhead = (ROW_OVERHEAD + 8 * spill.rank_words) * np.arange(stop + 1 - start)
-        sizes = offsets[start : stop + 1] + overhead
-        # Staggered, or like spills would all be sampled at the same few keys.
-        places = np.arange(sizes[0] + spacing * number // len(spills), sizes[-1], spacing)
-        rows = start + sizes.searchsorted(places, "right") - 1
-        samples.append((keys[rows], ranks[rows]))
+def _block_marks(spills: list[Spill], first_key: int, last_key: int) -> Ints:
+    """For each bound between a range's blocks, and each spill, the row and the byte."""
+    outer = np.stack([_range_marks(spill, first_key, last_key) for spill in spills], axis=1)
+    rows, size = (outer[1] - outer[0]).sum(axis=0)
+    if size + rows * spills[0].row_overhead <= READ_BYTES:
+        return outer
+    # Staggered, or like spills would all be sampled at the same few keys.
+    samples = [
+        _sample(spill, *outer[:, at, 0], at / len(spills)) for at, spill in enumerate(spills)
+    ]
     keys, ranks = map(np.concatenate, zip(*samples, strict=True))
     ends = order_of(keys, ranks)[_SAMPLES::_SAMPLES]
-    last_ranks = np.full((1, ranks.shape[1]), np.iinfo(np.int64).max)
-    return np.append(keys[ends], np.uint64(last_key)), np.concatenate([ranks[ends], last_ranks])
+    inner = np.stack([_end_marks(spill, keys[ends], ranks[ends]) for spill in spills], axis=1)
+    return np.concatenate([outer[:1], inner, outer[1:]])
 
 
-def _marks(spill: Spill, first_key: int, end_keys: Words, end_ranks: IntRows) -> Ints:
-    """The row and the byte at which a range starts, and at which each of its blocks ends."""
+def _range_marks(spill: Spill, first_key: int, last_key: int) -> Ints:
+    """The row and the byte at which a range starts, and at which it stops."""
+    keys, offsets, _ = spill.index()
+    start = keys.searchsorted(np.uint64(first_key), "left")
+    stop = keys.searchsorted(np.uint64(last_key), "right")
+    return np.array([[start, offsets[start]], [stop, offsets[stop]]])
+
+
+def _sample(spill: Spill, start: int, stop: int, stagger: float) -> tuple[Words, IntRows]:
+    """The keys and ranks of rows that each stand for equally many bytes, of data or of overhead."""
+    (keys, offsets, ranks), spacing = spill.index(), READ_BYTES / _SAMPLES
+    places = np.arange(offsets[start] + spacing * stagger, offsets[stop], spacing).astype(np.int64)
+    step = spacing / spill.row_overhead
+    by_count = np.arange(start + step * stagger, stop, step).astype(np.int64)
+    rows = np.append(offsets.searchsorted(places, "right") - 1, by_count).clip(start, stop - 1)
+    return keys[rows], ranks[rows]
+
+
+def _end_marks(spill: Spill, end_keys: Words, end_ranks: IntRows) -> Ints:
+    """The row and the byte at which the rows stop that are not above each key and its ranks."""
     keys, offsets, ranks = spill.index()
     lows, highs = (keys.searchsorted(end_keys, side) for side in ("left", "right"))
-    first = keys.searchsorted(np.uint64(first_key), "left")
     ends = [
         bisect_right(ranks, end, low, high, key=np.ndarray.tolist)
         for end, low, high in zip(end_ranks.tolist(), lows, highs, strict=True)
     ]
-    rows = np.array([first, *ends])
+    rows = np.array(ends, np.int64)
     return np.stack([rows, offsets[rows]], axis=1)
 
 

@@ -9,11 +9,12 @@ from typing import NoReturn
 import numpy as np
 
 from shardmill.core import locations
-from shardmill.core.blocks import Block, order_of
+from shardmill.core.blocks import Block
 from shardmill.core.columns import offsets_of
 from shardmill.core.errors import ShardmillError
 from shardmill.core.kernels.compiler import Bytes, Ints
 from shardmill.core.kernels.crc32c import crc32c
+from shardmill.core.kernels.ordered import order_of
 from shardmill.dataset.commit import Destination
 from shardmill.dataset.manifest import SHARD_SECTIONS, Shard
 from shardmill.etl.counts import RowCounts
