@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from shardmill.core.columns import Column, Texts, offsets_of
-from shardmill.core.kernels.compiler import Bytes, Flags, Ints, OutInts, kernel
+from shardmill.core.kernels.compiler import Bytes, Flags, Ints, OutBytes, OutInts, kernel
 from shardmill.core.kernels.memory import load32, prefetch
-from shardmill.core.kernels.spans import ByteSpans, interleave
+from shardmill.core.kernels.spans import ByteSpans, interleave, put_bytes
 from shardmill.core.schema import ColumnType, Schema
 
-_AHEAD = 8  # Rows, which are fetched while an earlier one is read.
+_AHEAD = 16  # Rows, which are fetched while an earlier one is read.
 
 
 @kernel
@@ -25,6 +25,19 @@ def _read_sizes(data: Bytes, cursors: OutInts, starts: OutInts, sizes: OutInts) 
         prefetch(data, cursors[min(row + _AHEAD, len(cursors) - 1)])
         starts[row], sizes[row] = cursors[row] + 4, np.int64(load32(data, cursors[row])) - 1
         cursors[row] = starts[row] + max(sizes[row], 0)
+
+
+@kernel
+def _read_numbers(
+    data: Bytes, cursors: OutInts, size: int, values: OutBytes, present: OutBytes
+) -> None:
+    """Copy each row's `size` bytes, unless it is missing."""
+    for row in range(len(cursors)):
+        prefetch(data, cursors[np.uint64(min(row + _AHEAD, len(cursors) - 1))])
+        is_present, at = load32(data, cursors[row]) > 0, cursors[row] + 4
+        if is_present:
+            put_bytes(values, row * size, data, at, size)
+        cursors[row], present[row] = at + size * is_present, is_present
 
 
 @kernel
@@ -59,13 +72,8 @@ def unpack_columns(schema: Schema, data: Bytes, starts: Ints) -> dict[str, Colum
     """The columns of the rows that begin at `starts`."""
     cursors, columns = starts.copy(), {}
     for name, kind in schema.items():
-        firsts, sizes = np.empty_like(cursors), np.empty_like(cursors)
-        _read_sizes(data, cursors, firsts, sizes)
-        if (present := sizes >= 0).all():
-            columns[name] = _column(kind, data, firsts, sizes)
-        else:
-            found = _column(kind, data, firsts[present], sizes[present])
-            columns[name] = spread(found, present, Column.missing(kind, 1))
+        unpack = _unpack_uneven if kind.is_list or kind.dtype == "bytes" else _unpack_even
+        columns[name] = unpack(kind, data, cursors)
     return columns
 
 
@@ -73,7 +81,23 @@ def spread(column: Column, present: Flags, stand_in: Column) -> Column:
     """A row for each flag: the column's next one where it is set, and else the one stand-in."""
     if present.all():
         return column
-    return Column.concatenate([stand_in, column]).take(np.where(present, np.cumsum(present), 0))
+    return Column.concatenate([stand_in, column]).take(np.cumsum(present) * present)
+
+
+def _unpack_even(kind: ColumnType, data: Bytes, cursors: Ints) -> Column:
+    values = np.zeros((len(cursors), *kind.item_shape), kind.numpy)
+    present, size = np.empty(len(cursors), bool), kind.width * kind.numpy.itemsize
+    _read_numbers(data, cursors, size, values.reshape(-1).view(np.uint8), present.view(np.uint8))
+    return Column(kind.dtype, values, None if present.all() else present)
+
+
+def _unpack_uneven(kind: ColumnType, data: Bytes, cursors: Ints) -> Column:
+    starts, sizes = np.empty_like(cursors), np.empty_like(cursors)
+    _read_sizes(data, cursors, starts, sizes)
+    if (present := sizes >= 0).all():
+        return _column(kind, data, starts, sizes)
+    found = _column(kind, data, starts[present], sizes[present])
+    return spread(found, present, Column.missing(kind, 1))
 
 
 def _column(kind: ColumnType, data: Bytes, starts: Ints, sizes: Ints) -> Column:

@@ -26,7 +26,8 @@ def _put_header(target: OutBytes, at: int, header: int, header_bytes: int) -> in
 
 
 @inline
-def _put(target: OutBytes, at: int, data: Bytes, start: int, size: int) -> int:
+def put_bytes(target: OutBytes, at: int, data: Bytes, start: int, size: int) -> int:
+    """Copy some bytes, and return their end in `target`."""
     if size == 4:
         store32(target, at, load32(data, start))
     elif size == 8:
@@ -72,7 +73,7 @@ def _append(
     for row in range(len(cursors)):
         prefetch(target, cursors[uint64(min(row + _AHEAD, len(cursors) - 1))])
         at = _put_header(target, cursors[row], headers[row], header_bytes)
-        cursors[row] = _put(target, at, data, starts[row], sizes[row])
+        cursors[row] = put_bytes(target, at, data, starts[row], sizes[row])
 
 
 @kernel
@@ -81,7 +82,7 @@ def _append_even(
 ) -> None:
     for row in range(len(cursors)):
         at = _put_header(target, cursors[row], header, header_bytes)
-        cursors[row] = _put(target, at, data, row * size, size)
+        cursors[row] = put_bytes(target, at, data, row * size, size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +149,18 @@ def compact(column: Column) -> Column:
     return replace(column, values=Texts.from_buffers(bounds, target).reshape(column.values.shape))
 
 
-def lay_out(sizes: Ints, order: Ints | None) -> tuple[Ints, Ints]:
+@kernel
+def _lay_out(sizes: Ints, order: Ints, offsets: OutInts, starts: OutInts) -> None:
+    offsets[0] = 0
+    for place in range(len(order)):
+        row = uint64(order[place])
+        starts[row], offsets[place + 1] = offsets[place], offsets[place] + sizes[row]
+
+
+def lay_out(sizes: Ints | int, order: Ints) -> tuple[Ints, Ints]:
     """The offsets of rows that are stored in `order`, and where each of them then starts."""
-    offsets = offsets_of(sizes if order is None else sizes[order])
-    starts = np.empty(len(sizes), np.int64)
-    starts[slice(None) if order is None else order] = offsets[:-1]
+    offsets, starts = np.empty(len(order) + 1, np.int64), np.empty(len(order), np.int64)
+    _lay_out(np.full(len(order), sizes) if np.isscalar(sizes) else sizes, order, offsets, starts)
     return offsets, starts
 
 
@@ -163,7 +171,7 @@ def interleave(
     # The even parts first, since they add up as plain ints.
     uneven_last = sorted(parts, key=lambda part: part.starts is not None)
     sizes = sum(part.sizes + (part.headers >= 0) * header_bytes for part in uneven_last)
-    offsets, cursors = lay_out(np.broadcast_to(sizes, rows), order)
+    offsets, cursors = lay_out(sizes, np.arange(rows) if order is None else order)
     data = np.empty(offsets[-1], np.uint8)
     for part in parts:
         part.write(data, cursors, header_bytes)

@@ -6,21 +6,33 @@ import pyarrow as pa
 from shardmill.core.columns import Column, Texts
 from shardmill.core.kernels.compiler import Bytes, IntRows, Ints, OutBytes, OutInts, inline, kernel
 from shardmill.core.kernels.memory import copy_bytes, load32, load64, prefetch, store32
+from shardmill.core.kernels.spans import append_string
 from shardmill.io.formats.tfrecord.features import Feature, RecordLayout, Slot, feature_of, pack
 from shardmill.io.formats.tfrecord.framing import FOOTER, HEADER, seal
 from shardmill.io.formats.tfrecord.wire import (
     BYTES_LIST,
+    DELIMITED,
+    FIRST,
     FLOAT_LIST,
     INT64_LIST,
+    SECOND,
     field_size,
     varint_size,
     write_header,
     write_varint,
 )
 
-_AHEAD = 8  # How many rows ahead to prefetch, since shuffled rows lie far apart in memory.
+_AHEAD = 12  # How many rows ahead to prefetch, since shuffled rows lie far apart in memory.
 _RAW = 4  # A bytes list of one value.
 _KINDS = {"bytes_list": BYTES_LIST, "float_list": FLOAT_LIST, "int64_list": INT64_LIST, "raw": _RAW}
+
+
+@inline
+def _fetch_later_row(rows: Bytes, starts: Ints, row: int, size: int) -> None:
+    """Prefetch the start of a row that is some way ahead, and has at most about this size."""
+    later = starts[np.uint64(min(row + _AHEAD, len(starts) - 1))]
+    for line in range(later, later + min(size, 512) + 32, 64):
+        prefetch(rows, line)
 
 
 @inline
@@ -77,6 +89,12 @@ def _entry_size(name_size: int, list_size: int) -> int:
 
 
 @inline
+def _is_short(name_size: int, values_size: int, kind: int) -> bool:
+    """Whether a feature is its name and its values behind five headers, each of two bytes."""
+    return kind != BYTES_LIST and values_size > 0 and name_size + values_size < 120
+
+
+@inline
 def _features_size(
     rows: Bytes, at: int, kinds: Ints, paddings: Ints, widths: Ints, name_offsets: Ints
 ) -> int:
@@ -88,8 +106,8 @@ def _features_size(
                 rows, at, at + size, kinds[column], paddings[column], widths[column]
             )
             name_size = name_offsets[column + 1] - name_offsets[column]
-            if kinds[column] != BYTES_LIST and values_size > 0 and name_size + values_size < 120:
-                total += name_size + values_size + 10  # Five headers, each of two bytes.
+            if _is_short(name_size, values_size, kinds[column]):
+                total += name_size + values_size + 10
             else:
                 total += field_size(_entry_size(name_size, _list_size(values_size, kinds[column])))
             at += size
@@ -107,15 +125,38 @@ def _measure(
     sizes: OutInts,
 ) -> None:
     for row in range(len(starts)):
-        prefetch(rows, starts[min(row + _AHEAD, len(starts) - 1)])
+        _fetch_later_row(rows, starts, row, 64)
         features_size = _features_size(rows, starts[row], kinds, paddings, widths, name_offsets)
         sizes[row] = HEADER + field_size(features_size) + FOOTER
+
+
+@inline
+def _open_feature(
+    out: OutBytes, to: int, names: Bytes, name: int, name_end: int, values_size: int, kind: int
+) -> int:
+    """Write all that precedes a feature's values, and return where they begin."""
+    name_size, field = name_end - name, BYTES_LIST if kind == _RAW else kind
+    if _is_short(name_size, values_size, kind):
+        entry_size = name_size + values_size + 8
+        store32(out, to, FIRST | entry_size << 8 | FIRST << 16 | name_size << 24)
+        to = append_string(out, to + 4, names, name, name_end)
+        store32(out, to, SECOND | (values_size + 4) << 8 | (field << 3 | DELIMITED) << 16)
+        store32(out, to + 3, (values_size + 2) | FIRST << 8 | values_size << 16)
+        return to + 6
+    list_size = _list_size(values_size, kind)
+    to = write_header(out, to, 1, _entry_size(name_size, list_size))
+    to = write_header(out, to, 1, name_size)
+    copy_bytes(out, to, names, name, name_size)
+    to = write_header(out, to + name_size, 2, field_size(list_size))
+    to = write_header(out, to, field, list_size)
+    return write_header(out, to, 1, values_size) if list_size > values_size else to
 
 
 @kernel
 def _encode(
     rows: Bytes,
     starts: Ints,
+    sizes: Ints,
     kinds: Ints,
     paddings: Ints,
     widths: Ints,
@@ -126,26 +167,20 @@ def _encode(
 ) -> None:
     """Write the records, and in `value_starts` where each feature's values lie in the last."""
     to = 0
-    for at in starts:
-        payload = to + HEADER
-        to = write_header(
-            out, payload, 1, _features_size(rows, at, kinds, paddings, widths, name_offsets)
-        )
+    for row in range(len(starts)):
+        _fetch_later_row(rows, starts, row, sizes[row])
+        at, payload_size = starts[row], sizes[row] - HEADER - FOOTER
+        features_size = payload_size - 2
+        while field_size(features_size) > payload_size:
+            features_size -= 1
+        to = write_header(out, to + HEADER, 1, features_size)
         for column in range(len(kinds)):
             stop, at = at + 3 + _size_at(rows, at), at + 4
             if stop < at:
                 continue
-            kind, name = kinds[column], name_offsets[column]
-            name_size = name_offsets[column + 1] - name
+            kind, name, name_end = kinds[column], name_offsets[column], name_offsets[column + 1]
             values_size = _values_size(rows, at, stop, kind, paddings[column], widths[column])
-            list_size = _list_size(values_size, kind)
-            to = write_header(out, to, 1, _entry_size(name_size, list_size))
-            to = write_header(out, to, 1, name_size)
-            copy_bytes(out, to, names, name, name_size)
-            to = write_header(out, to + name_size, 2, field_size(list_size))
-            to = write_header(out, to, BYTES_LIST if kind == _RAW else kind, list_size)
-            if list_size > values_size:
-                to = write_header(out, to, 1, values_size)
+            to = _open_feature(out, to, names, name, name_end, values_size, kind)
             value_starts[column] = to
             int_bytes = _int_bytes(stop - at, widths[column])
             while at < stop:
@@ -157,10 +192,13 @@ def _encode(
                 if kind == BYTES_LIST:
                     size, at = _size_at(rows, at), at + 4
                     to = write_header(out, to, 1, size)
-                copy_bytes(out, to, rows, at, size)
-                to, at = to + size, at + size
-        seal(out, payload, to)
+                to, at = append_string(out, to, rows, at, at + size), at + size
         to += FOOTER
+    # Checksumming a record just after its narrow stores would stall on them.
+    to = 0
+    for size in sizes:
+        seal(out, to + HEADER, to + size - FOOTER)
+        to += size
 
 
 @kernel
@@ -170,9 +208,8 @@ def _fill(rows: Bytes, starts: Ints, template: Bytes, slots: IntRows, out: OutBy
     A slot says where a feature's values go in the record, the size of a varint, and their number.
     """
     for row in range(len(starts)):
-        record, later = row * len(template), starts[min(row + _AHEAD, len(starts) - 1)]
-        for line in range(later, later + min(len(template), 512), 64):
-            prefetch(rows, line)
+        record = row * len(template)
+        _fetch_later_row(rows, starts, row, len(template))
         copy_bytes(out, record, template, 0, len(template))
         at = starts[row]
         for column in range(len(slots)):
@@ -188,9 +225,8 @@ def _fill(rows: Bytes, starts: Ints, template: Bytes, slots: IntRows, out: OutBy
             else:
                 copy_bytes(out, to, rows, at, size)
             at += size
-    # Checksumming a record just after its narrow stores would stall on them.
     for record in range(0, len(out), len(template)):
-        seal(out, record + HEADER, record + len(template) - FOOTER)
+        seal(out, record + HEADER, record + len(template) - FOOTER)  # Afterwards, as above.
 
 
 class ExampleEncoder:
@@ -203,7 +239,9 @@ class ExampleEncoder:
         self._paddings = np.array([(paddings or {}).get(name, 0) for name in features])
         types = [feature.type for feature in features.values()]
         self._widths = np.array([0 if kind.is_list else kind.width for kind in types])
-        self._name_offsets, self._names = Texts.from_list([*map(str.encode, features)]).buffers()
+        # The blanks at the end let `append_string` copy the last name in one word too.
+        names = Texts.from_list([*map(str.encode, features), bytes(8)])
+        self._name_offsets, self._names = names.buffers()
         self._value_starts = np.zeros(len(features), np.int64)
 
     def sizes(self, rows: Bytes, starts: Ints) -> Ints:
@@ -212,10 +250,11 @@ class ExampleEncoder:
         return sizes
 
     def encode(self, rows: Bytes, starts: Ints) -> Bytes:
-        out = np.empty(self.sizes(rows, starts).sum(), np.uint8)
+        sizes = self.sizes(rows, starts)
+        out = np.empty(sizes.sum(), np.uint8)
         names = self._name_offsets, self._names
         columns = self._kinds, self._paddings, self._widths
-        _encode(rows, starts, *columns, *names, out, self._value_starts)
+        _encode(rows, starts, sizes, *columns, *names, out, self._value_starts)
         return out
 
 
