@@ -12,12 +12,9 @@ from typing import BinaryIO
 import numpy as np
 
 from shardmill.core.blocks import Block
-from shardmill.core.kernels.compiler import Ints
+from shardmill.core.kernels.compiler import Ints, OutInts, Words, kernel
 from shardmill.core.rows import Rows
-from shardmill.etl.exchange.exchange import (
-    Delivery,
-    KeyRange,
-)
+from shardmill.etl.exchange.exchange import Delivery, KeyRange
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
 from shardmill.io.storage import files
@@ -79,11 +76,19 @@ def with_findings(
                     ids = block.keys[order := block.order()]
                 count = int(rows.ids.searchsorted(ids[-1], "right")) if following else len(rows)
                 own, rows = rows.part(0, count), rows.part(count, len(rows))
-                at = ids.searchsorted(own.ids)
-                is_found = ids.searchsorted(own.ids, "right") > at
-                positions = np.full(count, -1)
-                positions[is_found] = order[at[is_found]]
+                positions, first = np.empty(count, np.int64), ids.searchsorted(own.ids[0])
+                _find_ids(ids[first:], order[first:], np.ascontiguousarray(own.ids), positions)
                 yield own, block, positions
+
+
+@kernel
+def _find_ids(ids: Words, order: Ints, wanted: Words, positions: OutInts) -> None:
+    """For each wanted id, what `order` has where `ids` has that id, or -1. Both lists rise."""
+    at = 0
+    for row in range(len(wanted)):
+        while at < len(ids) and ids[at] < wanted[row]:
+            at += 1
+        positions[row] = order[at] if at < len(ids) and ids[at] == wanted[row] else -1
 
 
 def _name(lane: str, task: int) -> str:

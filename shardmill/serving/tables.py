@@ -1,6 +1,7 @@
 """A join's table as a caller gives it: indexed once, and matched with the job's own code."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -27,7 +28,7 @@ from shardmill.transforms.matching.keys import (
 )
 from shardmill.transforms.matching.matches import Matches, match
 from shardmill.transforms.matching.rules import JoinRules
-from shardmill.transforms.matching.searching import Finder
+from shardmill.transforms.matching.searching import find_spans
 from shardmill.transforms.matching.table import SortedTable
 
 Ties = Literal["earlier"] | None
@@ -111,13 +112,14 @@ class IndexedTable:
     def _check_own_rows_stay_out(self, words: IntRows, rows: Rows, matches: Matches) -> None:
         """Refuse where only its place in the input would tell a request from a row of the table."""
         rules, is_doubtful = self.rules, np.zeros(len(rows), bool)
-        find = Finder(self._table.words, self._table.directory, words)
+        find = partial(find_spans, self._table.words, self._table.directory, words)
         if rules.spec.ties:
-            is_doubtful |= find(words[:, TIME_WORD], _FIRST) < find(words[:, TIME_WORD], _LAST)
+            starts, stops = find((words[:, TIME_WORD], _FIRST), (words[:, TIME_WORD], _LAST))
+            is_doubtful |= starts < stops
         if (own := rows.columns.get(rules.own_time or "")) is not None:
             times = time_words(own, rules.time_dtype)
-            starts = np.maximum(find(times, _FIRST), matches.starts)
-            is_matched = starts < np.minimum(find(times, _LAST), matches.stops)
+            starts, stops = find((times, _FIRST), (times, _LAST))
+            is_matched = np.maximum(starts, matches.starts) < np.minimum(stops, matches.stops)
             is_doubtful |= is_matched if own.valid is None else is_matched & own.valid
         if is_doubtful.any():
             raise DataError(
@@ -144,10 +146,11 @@ class _Series:
         """Refuse a request if its key lacks a period between its first one and the request."""
         if not len(self._numbers):
             return
-        times, rules = words[:, TIME_WORD], self._rules
-        find = Finder(self._table.words, self._table.directory, words)
+        times, rules, table = words[:, TIME_WORD], self._rules, self._table
         is_strict = rules.spec.direction == "before"
-        firsts, lasts = find(_FIRST, _FIRST), find(times, _FIRST if is_strict else _LAST) - 1
+        bounds = (_FIRST, _FIRST), (times, _FIRST if is_strict else _LAST)
+        firsts, stops = find_spans(table.words, table.directory, words, *bounds)
+        lasts = stops - 1
         has_rows, firsts = firsts <= lasts, np.minimum(firsts, lasts)
         due = time_words(self._periods.starts(self._numbers[lasts] + 1), rules.time_dtype)
         ends_early = due < times if is_strict else due <= times

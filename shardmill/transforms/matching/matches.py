@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from shardmill.core.kernels.ordered import flip_negatives
 from shardmill.core.schema import FLOATS
 from shardmill.transforms.matching.keys import ID_WORD, TIME_WORD, time_words
 from shardmill.transforms.matching.rules import JoinRules
-from shardmill.transforms.matching.searching import Finder
+from shardmill.transforms.matching.searching import find_spans
 from shardmill.transforms.matching.table import SortedTable
 
 _FIRST, _LAST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -59,22 +59,21 @@ def match(
     rules: JoinRules, right: SortedTable, left_words: IntRows, own_times: Column | None
 ) -> Matches:
     """The matches of left rows, given by their words and, if the join has one, its `own_time`."""
-    find = Finder(right.words, right.directory, left_words)
+    find = partial(find_spans, right.words, right.directory, left_words)
     direction, times = rules.spec.direction, left_words[:, TIME_WORD]
     places = rules.places(left_words[:, ID_WORD])
-    if direction == "after":
-        starts = find(times, places + 1 if rules.spec.ties else _LAST)
-        stops = find(_furthest(rules, times, 1), _LAST)
+    if rules.left_time is None:
+        starts, stops = find((_FIRST, _FIRST), (_LAST, _LAST))
+    elif direction == "after":
+        first_places = places + 1 if rules.spec.ties else _LAST
+        starts, stops = find((times, first_places), (_furthest(rules, times, 1), _LAST))
     else:
-        starts = find(_furthest(rules, times, -1), _FIRST)
-        if direction == "before":
-            stops = find(times, places if rules.spec.ties else _FIRST)
-        else:
-            stops = find(times, _LAST)
+        end_places = _LAST if direction != "before" else places if rules.spec.ties else _FIRST
+        starts, stops = find((_furthest(rules, times, -1), _FIRST), (times, end_places))
     own = stops
     if own_times is not None:
         at = time_words(own_times, rules.time_dtype)
-        own, after = find(at, places), find(at, places + 1)
+        own, after = find((at, places), (at, places + 1))
         own = np.where((starts <= own) & (own < np.minimum(after, stops)), own, stops)
     if limit := rules.limit:
         limit = min(limit, len(right.words))
@@ -82,6 +81,8 @@ def match(
             stops = np.minimum(stops, starts + limit + (own < starts + limit))
         else:
             starts = np.maximum(starts, stops - limit - ((own >= stops - limit) & (own < stops)))
+    if own_times is None:
+        return Matches(starts, stops, stops)
     return Matches(starts, stops, np.where((starts <= own) & (own < stops), own, stops))
 
 

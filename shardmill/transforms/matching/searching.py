@@ -9,6 +9,9 @@ from shardmill.core.kernels.compiler import IntRows, Ints, OutInts, inline, kern
 from shardmill.core.kernels.memory import prefetch
 
 _AHEAD = 16  # Probes, whose rows are fetched while an earlier one is searched for.
+_SECOND, _TIME, _PLACE = np.uint64(1), np.uint64(2), np.uint64(3)
+
+_Words = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,65 +35,84 @@ def _bucket(words: IntRows, bits: int) -> Ints:
     return (words[:, 0] >> (64 - bits)) + (1 << (bits - 1))
 
 
-class Finder:
-    """Searches sorted rows for the keys of some probes, with one time and place after another."""
+Bound = tuple[Ints | int, Ints | int]  # A time and a place, for each probe or for all of them.
 
-    def __init__(self, words: IntRows, directory: Directory | None, probes: IntRows) -> None:
-        self._words, self._probes, self._gallops = words.reshape(-1), probes, directory is None
-        if directory:
-            self._bounds = directory.bounds(probes)
-        else:
-            self._bounds = np.zeros(len(probes), np.int64), np.full(len(probes), len(words))
 
-    def __call__(self, times: Ints | int, places: Ints | int) -> Ints:
-        """For each probe's key with a time and a place, the first row that is not below it."""
-        found = np.empty(len(self._probes), np.int64)
-        times, places = (np.full(len(found), given, np.int64) for given in (times, places))
-        _search(self._words, self._probes, times, places, *self._bounds, self._gallops, found)
-        return found
+def find_spans(
+    words: IntRows, directory: Directory | None, probes: IntRows, first: Bound, end: Bound
+) -> tuple[Ints, Ints]:
+    """For each probe, the start and stop of the rows of its key from one bound up to another."""
+    count = len(probes)
+    if directory:
+        starts, stops = directory.bounds(probes)
+    else:
+        starts, stops = np.zeros(count, np.int64), np.full(count, len(words))
+    bounds = [np.ascontiguousarray(np.atleast_1d(given), np.int64) for given in (*first, *end)]
+    _search_spans(words.reshape(-1), probes, *bounds, directory is None, starts, stops)
+    return starts, stops
 
 
 @inline
-def _is_below(words: Ints, row: int, first: int, second: int, time: int, place: int) -> bool:
-    at = 4 * row
+def _is_below(words: Ints, row: int, sought: _Words) -> bool:
+    at = np.uint64(4 * row)
+    first, second, time, place = sought
     if words[at] != first:
         return words[at] < first
-    if words[at + 1] != second:
-        return words[at + 1] < second
-    return words[at + 2] < time or (words[at + 2] == time and words[at + 3] < place)
+    if words[at + _SECOND] != second:
+        return words[at + _SECOND] < second
+    return words[at + _TIME] < time or (words[at + _TIME] == time and words[at + _PLACE] < place)
+
+
+@inline
+def _search(words: Ints, sought: _Words, low: int, high: int, gallops: bool) -> int:
+    """The first row from `low` up to `high` that is not below `sought`. Galloping finds it near."""
+    stride = 1
+    while low + stride <= high:
+        if not _is_below(words, low + stride - 1, sought):
+            high = low + stride - 1
+            break
+        low, stride = low + stride, 2 * stride
+        if not gallops:
+            break
+    while low < high:
+        middle = (low + high) >> 1
+        if _is_below(words, middle, sought):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def _of_probe(values: Ints, probe: int) -> int:
+    return values[np.uint64(min(probe, len(values) - 1))]
 
 
 @kernel
-def _search(
+def _search_spans(
     words: Ints,
     probes: IntRows,
-    times: Ints,
-    places: Ints,
-    lows: Ints,
-    highs: Ints,
-    gallops: bool,
-    found: OutInts,
+    first_times: Ints,
+    first_places: Ints,
+    end_times: Ints,
+    end_places: Ints,
+    are_in_order: bool,
+    starts: OutInts,
+    stops: OutInts,
 ) -> None:
+    """Narrow each probe's `starts` and `stops`. If probes are in order, each is near the last."""
+    start = stop = 0
     for probe in range(len(probes)):
-        ahead = min(probe + _AHEAD, len(probes) - 1)
-        prefetch(words, 4 * lows[ahead])
-        prefetch(words, 4 * highs[ahead] - 1)
-        low, high = lows[probe], highs[probe]
-        first, second, time, place = probes[probe, 0], probes[probe, 1], times[probe], places[probe]
-        last = found[probe - 1] if gallops and probe else 0
-        if last and _is_below(words, last - 1, first, second, time, place):
-            # Probes mostly come in order, so the answer is near the last one.
-            low, stride = last, 1
-            while low + stride <= high and _is_below(
-                words, low + stride - 1, first, second, time, place
-            ):
-                low, stride = low + stride, 2 * stride
-            high = min(high, low + stride - 1)
-        middle = low  # A window without a limit starts there.
-        while low < high:
-            if _is_below(words, middle, first, second, time, place):
-                low = middle + 1
-            else:
-                high = middle
-            middle = (low + high) >> 1
-        found[probe] = low
+        ahead = np.uint64(min(probe + _AHEAD, len(probes) - 1))
+        prefetch(words, 4 * starts[ahead])
+        prefetch(words, 4 * stops[ahead] - 1)
+        key, high = (probes[probe, 0], probes[probe, 1]), stops[probe]
+        first = (*key, _of_probe(first_times, probe), _of_probe(first_places, probe))
+        end = (*key, _of_probe(end_times, probe), _of_probe(end_places, probe))
+        if not (are_in_order and start and _is_below(words, start - 1, first)):
+            start = starts[probe]
+        start = _search(words, first, start, high, are_in_order)
+        if not (are_in_order and stop > start and _is_below(words, stop - 1, end)):
+            stop = start
+        stop = _search(words, end, stop, high, are_in_order)
+        starts[probe], stops[probe] = start, stop
