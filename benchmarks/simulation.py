@@ -99,9 +99,8 @@ def run_one_task(scenario: Scenario) -> tuple[tuple[Sent, int], int]:
     tables = {
         at: subtotal.held.analyzer.conclude(subtotal.held.total()) for at, subtotal in subtotals
     }
-    job.statistics.save(
-        0, [{at: subtotal.held.analyzer.arrange(tables[at]) for at, subtotal in subtotals}]
-    )
+    arranged = {at: subtotal.held.analyzer.arrange(tables[at]) for at, subtotal in subtotals}
+    job.statistics.end_phase(0, [job.statistics.save(arranged)])
     ((_, sent),) = features.apply_and_pack(job, task, unwatched)
     return (sent, task.size), max(map(size_of, [*subtotals, sent]))
 

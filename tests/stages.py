@@ -44,6 +44,8 @@ def run_pass(job, rows_pass):
     sent = results
     for turn in rows_pass.rounds:
         results = each(job, turn.receive, exchanged(job, results, turn.ranges))
+    if closing := rows_pass.closing:
+        results = each(job, closing.work, closing.tasks(job, results))
     rows_pass.finish(job, results)
     return sent
 
@@ -61,12 +63,12 @@ def prepared(folder, form=LocalExchange, **keys):
     return job
 
 
-def features_of(job):
-    """The rows in input order, for features without statistics, with the column `split`."""
+def features_of(job, tables=None):
+    """The rows in input order, with the column `split`. Statistics need their `tables`."""
     program, found = job.plan.program, []
     for task in cutting.read_tasks(job):
         for rows in read_task(job, task, job.plan.apply_columns, RowCounts(), unwatched):
-            batch = program.apply(rows, {})[0].to_arrow()
+            batch = program.apply(rows, tables or {})[0].to_arrow()
             found += pa.table(batch).rename_columns({"shardmill:split": "split"}).to_pylist()
     return found
 

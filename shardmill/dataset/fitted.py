@@ -3,7 +3,7 @@
 import json
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +21,8 @@ from shardmill.transforms.expressions.graph import Graph, Node, Sees
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.program import Program
 from shardmill.transforms.splits import CutPoints
+
+_CUT_POINTS = "cut-points.parquet"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +53,13 @@ class Fitted:
     # The types of the files' columns that steps read, as `Spec.expecting` takes them.
     file_types: dict[str, str] = field(default_factory=dict)
 
-    def save(self, folder: str) -> None:
-        statistics = {
-            at: _save_table(folder, f"statistic-{at}", table) for at, table in self.tables.items()
-        }
+    def save(self, folder: str, saved: Collection[int] = ()) -> None:
+        """Write the state. `saved` names the tables that `save_statistic` has put there already."""
+        statistics = {}
+        for position, table in self.tables.items():
+            if position not in saved:
+                save_statistic(folder, position, table)
+            statistics[position] = _entry(_statistic_file(position), table)
         state: dict[str, Any] = {
             "format_version": FIT_VERSION,
             **_program_to_json(self.program),
@@ -71,10 +76,8 @@ class Fitted:
             ],
         }
         if cuts := self.cut_points:
-            state["cut_points"] = {
-                "split": cuts.split,
-                **_save_table(folder, "cut-points", cuts.table),
-            }
+            _save_table(folder, _CUT_POINTS, cuts.table)
+            state["cut_points"] = {"split": cuts.split, **_entry(_CUT_POINTS, cuts.table)}
         files.write_bytes(locations.join(folder, STATE), json.dumps(state).encode())
 
     @classmethod
@@ -121,6 +124,11 @@ class Fitted:
             known = history.tables.get(digest) or TableHistory.begin(table)
             tables[digest] = known.grown(table, after[digest], len(history.fits))
         History([*history.fits, posixpath.basename(folder)], tables).save(folder)
+
+
+def save_statistic(folder: str, position: int, table: Table) -> None:
+    """Write the file of one analyzer's table, if it has one, ahead of the rest of a fit."""
+    _save_table(folder, _statistic_file(position), table)
 
 
 def fitted_folder(path: str) -> str:
@@ -219,12 +227,20 @@ def _to_json(values: np.ndarray) -> dict[str, Any]:
     return {"dtype": values.dtype.name, "values": items.tolist()}
 
 
-def _save_table(folder: str, stem: str, table: Table) -> dict[str, Any]:
-    """A table's entry in the state. A table with keys goes into a file of its own."""
-    if not table.keys:
-        return {name: _to_json(values) for name, values in table.values.items()}
-    write_table(locations.join(folder, f"{stem}.parquet"), table)
-    return {"file": f"{stem}.parquet"}
+def _statistic_file(position: int) -> str:
+    return f"statistic-{position}.parquet"
+
+
+def _save_table(folder: str, file: str, table: Table) -> None:
+    if table.keys:
+        write_table(locations.join(folder, file), table)
+
+
+def _entry(file: str, table: Table) -> dict[str, Any]:
+    """A table's entry in the state: the file of a table with keys, or else the values."""
+    if table.keys:
+        return {"file": file}
+    return {name: _to_json(values) for name, values in table.values.items()}
 
 
 def _load_table(folder: str, entry: dict[str, Any]) -> Table:

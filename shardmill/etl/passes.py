@@ -29,6 +29,15 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Closing:
+    """Further tasks, which finish side by side what a pass's rounds have left in parts."""
+
+    tasks: Callable[..., list[Any]]  # From the job and all results of the last round.
+    label: str
+    work: Callable[..., Any]
+
+
+@dataclass(frozen=True)
 class Pass:
     """Tasks that send, the rounds that follow, and a function that sees all of the last results.
 
@@ -45,6 +54,7 @@ class Pass:
     tasks: Callable[[Job], list[Any]] = cutting.read_tasks
     # If it is given, the tasks' results are first added up by key, and each sum goes through it.
     conclude: Callable[..., Any] | None = None
+    closing: Closing | None = None
 
 
 def passes(plan: Plan) -> list[Pass]:
@@ -145,7 +155,10 @@ def _fit(plan: Plan, phase: int) -> Pass:
         rounds=[
             Round(f"summaries {number}", statistics.key_ranges, "Merge", statistics.conclude_range)
         ],
-        finish=partial(statistics.save_statistics, phase=phase),
+        closing=Closing(
+            partial(statistics.finishing_tasks, phase=phase), "Save", statistics.finish_tables
+        ),
+        finish=partial(statistics.end_phase, phase=phase),
     )
 
 

@@ -7,9 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from shardmill.core.columns import Column, Texts
+from shardmill.etl import statistics_store
 from shardmill.etl.exchange import local, shuffle, spills
-from shardmill.etl.job import Statistics
+from shardmill.etl.fit import statistics, summary_blocks
 from shardmill.etl.passes import passes
+from shardmill.etl.statistics_store import Statistics
+from shardmill.transforms.analyzers.grouping import with_fallback
 from shardmill.transforms.expressions.table import Table
 from tests import stages
 
@@ -35,8 +39,12 @@ def frame():
 def fit(request, frame, tmp_path, monkeypatch):
     """Gives the job of a feature, and the table of its first analyzer as a frame."""
     monkeypatch.setattr(spills, "READ_BYTES", 1 << 14)
+    monkeypatch.setattr(summary_blocks, "_BUCKET_BITS", 6)
+    monkeypatch.setattr(summary_blocks, "_STRETCH_BYTES", 1 << 9)
+    monkeypatch.setattr(summary_blocks, "_MERGED_BYTES", 1 << 11)
+    monkeypatch.setattr(statistics, "_PART_BYTES", 1 << 11)
     for form in (local, shuffle):
-        monkeypatch.setattr(form, "MIN_RANGE_BYTES", 1 << 13)
+        monkeypatch.setattr(form, "MIN_RANGE_BYTES", 1 << 15)
     frame.to_parquet(tmp_path / "rows.parquet", row_group_size=500)
 
     def fitted(feature):
@@ -95,13 +103,44 @@ def test_processes_map_one_copy_of_a_large_table_and_of_what_is_derived(frame, t
     source = {"files": f"{tmp_path}/rows.parquet"}
     job = stages.prepared(tmp_path, source=source, features={"y": "mean(x)"})
     position, means = job.plan.phases[0][0], np.arange(2.0**21)
-    job.statistics.save(0, [{position: Table([], {"mean": means})}])
-    first, second = (Statistics(job.plan, job.scratch).all()[position] for _ in range(2))
+    job.statistics.end_phase(0, [job.statistics.save({position: Table([], {"mean": means})})])
+    first, second = (Statistics(job.plan, job.scratch, "").all()[position] for _ in range(2))
     first.derive("doubled", lambda: 2 * first.values["mean"])
     doubled = second.derive("doubled", pytest.fail)
     np.testing.assert_array_equal(doubled, 2 * means)
     assert is_mapped(doubled)
     assert is_mapped(second.values["mean"])
+
+
+def test_only_tables_with_the_same_keys_share_an_index(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr(statistics_store, "_SHARED_BYTES", 0)
+    frame.assign(other=frame.number + 1).to_parquet(tmp_path / "rows.parquet")
+    features = {"a": "sum(x, per=number)", "b": "sum(x * 2, per=number)", "c": "sum(x, per=other)"}
+    job = stages.prepared(tmp_path, source={"files": f"{tmp_path}/rows.parquet"}, features=features)
+    stages.run_pass(job, passes(job.plan)[0])
+    tables = job.statistics.all()
+    first, second, third = (table.index for table in tables.values())
+    assert first is second is not third
+    sums = frame.groupby("number").x.transform("sum")
+    found = pd.DataFrame(stages.features_of(job, tables))
+    np.testing.assert_allclose(found[["a", "b", "c"]], np.outer(sums, [1, 2, 1]), atol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["ascending", "descending"])
+def test_text_sorts_as_python_sorts_bytes(way):
+    rng = np.random.default_rng(0)
+    stems, letters = [b"", b"a" * 7, b"a" * 8], np.array([0, 1, 97, 128, 255], np.uint8)
+    texts = [stem + rng.choice(letters, at % 4).tobytes() for stem in stems for at in range(200)]
+    table = Table([], {"place": np.arange(len(texts))})
+    places = table.sorted((Column("bytes", Texts.from_list(texts)), way)).values["place"]
+    assert [texts[place] for place in places] == sorted(texts, reverse=way == "descending")
+
+
+def test_a_large_table_with_its_fallback_is_as_if_computed_whole():
+    counts, means = np.arange(200_000) % 7, np.arange(200_000.0)
+    table = Table([Column("int64", np.arange(200_000))], {"count": counts, "mean": means})
+    found = with_fallback(table, table, lambda part: 2 * part.values["mean"], -1)
+    np.testing.assert_array_equal(found, [*np.where(counts, 2 * means, -1), -1])
 
 
 def is_mapped(array):

@@ -193,6 +193,22 @@ def _find_each(
         found[row] = slots[_slot_of(slots, keys, asked, row) + 1] - 1
 
 
+@kernel
+def _lead_each(offsets: Ints, data: Bytes, words: OutWords) -> None:
+    for row in range(len(words)):
+        start, word = offsets[row], uint64(0)
+        for place in range(min(offsets[row + 1] - start, 8)):
+            word |= uint64(data[start + place]) << uint64(56 - 8 * place)
+        words[row] = word
+
+
+def leading_words(offsets: Ints, data: Bytes) -> Words:
+    """The first eight bytes of each string as a number. A later string's is never smaller."""
+    words = np.empty(len(offsets) - 1, uint64)
+    _lead_each(offsets, data, words)
+    return words
+
+
 class TaggedKeys(NamedTuple):
     tags: Words
     starts: Ints  # These three are empty for numbers.

@@ -108,6 +108,13 @@ class RunPass(_Stage):
                 | ExchangeRows(job.exchange, turn.name, job.bind(turn.ranges))
                 | turn.label >> beam.ParDo(Receive(job.bind(turn.receive), job.exchange, workers))
             )
+        if closing := rows_pass.closing:
+            results = (
+                results
+                | "List the last tasks" >> Gather(job.bind(_shared, workers, closing.tasks))
+                | "Spread the last tasks" >> Spread()
+                | closing.label >> beam.ParDo(RunTasks(job.bind(closing.work), workers))
+            )
         return results | Gather(job.bind(rows_pass.finish))
 
 
@@ -151,6 +158,10 @@ class Commit(_Stage):
 
 def _cut_tasks(job: Job, workers: Workers, _: Any) -> list[Any]:
     return workers.share(cutting.cut_tasks(job))
+
+
+def _shared(job: Job, workers: Workers, list_tasks: Callable[..., Any], results: Any) -> list[Any]:
+    return workers.share(list_tasks(job, results))
 
 
 def _nothing(_: Any) -> None:

@@ -90,7 +90,8 @@ def repeat_ranges(job: Job, _: int) -> list[KeyRange[str]]:
 
 def finish(job: Job, _: Iterable[None]) -> None:
     """End the phase with an empty table, since each task has its own list of duplicates."""
-    job.statistics.save(0, [{job.plan.phases[0][0]: Table([], {"id": np.zeros(0, np.uint64)})}])
+    empty = Table([], {"id": np.zeros(0, np.uint64)})
+    job.statistics.end_phase(0, [job.statistics.save({job.plan.phases[0][0]: empty})])
 
 
 def with_repeats(

@@ -2,7 +2,8 @@
 
 A summary is an element, which `CombinePerKey` adds to the others of its analyzer, for as long as it
 is small. A large one goes into the exchange, where the rows of each key meet. So no worker holds
-more than a bounded part of it, and only what `min_count` and `top_k` leave is gathered.
+more than a bounded part of it, and only what `min_count` and `top_k` leave is gathered. Each large
+table is then finished by a task of its own, and the small ones by one more.
 """
 
 from collections import defaultdict
@@ -11,25 +12,24 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from shardmill.core.blocks import Block
-from shardmill.core.packing import pack_columns, unpack_columns
 from shardmill.core.schema import Schema
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.exchange.exchange import Delivery, Exchange, KeyRange, Sent, even_key_ranges
 from shardmill.etl.exchange.spills import Spill
 from shardmill.etl.fit.duplicates import with_repeats
+from shardmill.etl.fit.summary_blocks import complete_summaries, to_block
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
 from shardmill.etl.read.batches import naming_rows_of, read_task
 from shardmill.etl.tasks import ReadTask
 from shardmill.io.storage.scratch import Shelved
-from shardmill.transforms.analyzers.summaries import hash_keys
 from shardmill.transforms.analyzers.tally import TokenTally
-from shardmill.transforms.expressions.analyzer import Accumulator, Analyzer
+from shardmill.transforms.expressions.analyzer import Accumulator
 from shardmill.transforms.expressions.table import Table
 
 _HELD_BYTES = 8 << 20  # A larger summary is sent, as is one that is larger than a task's input.
 _ELEMENT_BYTES = 1 << 20  # The limit for a summary or table in an element, which Beam copies often.
+_PART_BYTES = 4 << 20  # About how much of a large table is read from scratch at a time.
 _RANGE_FACTOR = 8  # Ranges are larger than usual, so that `top_k` has something to cut in each.
 
 FinishedTables = dict[int, Table]  # By analyzer, the statistics of some of its keys.
@@ -87,6 +87,15 @@ class _Pending:
 
 
 _Part = FinishedTables | _Pending
+
+
+@dataclass(frozen=True)
+class Concluded:
+    """Statistics in scratch: those of some keys of one large table, or all the small tables."""
+
+    position: int | None  # Of the large table's analyzer.
+    rows: int
+    tables: Shelved[FinishedTables]
 
 
 def summarise(
@@ -149,61 +158,54 @@ def key_ranges(job: Job, parts: list[_Part]) -> list[KeyRange[_Part]]:
     return ranges
 
 
-def conclude_range(
-    job: Job, delivery: Delivery[_Part], advance: Advance
-) -> Iterator[tuple[int, Shelved[FinishedTables]]]:
-    """The range's statistics, with their analyzer's position, or -1 for the finished ones."""
+def conclude_range(job: Job, delivery: Delivery[_Part], advance: Advance) -> Iterator[Concluded]:
     part, blocks = delivery.open()
     if not isinstance(part, _Pending):
-        yield -1, job.scratch.shelve([part])[0]
+        yield Concluded(None, 0, *job.scratch.shelve([part]))
         return
     analyzer, kept = job.plan.program.graph[part.position].analyzer, list[Table]()
     for summary in complete_summaries(analyzer, part.schema, blocks):
         advance()
         kept = analyzer.trim([*kept, analyzer.conclude(summary)])
-    for shelved in job.scratch.shelve({part.position: table} for table in kept):
-        yield part.position, shelved
+    count = min(sum(table.nbytes for table in kept) // _PART_BYTES + 1, len(kept))
+    groups = [kept[first::count] for first in range(count)]
+    shelved = job.scratch.shelve({part.position: Table.concatenate(group)} for group in groups)
+    for group, tables in zip(groups, shelved, strict=True):
+        yield Concluded(part.position, sum(map(len, group)), tables)
 
 
-def save_statistics(
-    job: Job, concluded: Iterable[tuple[int, Shelved[FinishedTables]]], *, phase: int
-) -> None:
-    """Join and save the tables. Only one of the large ones is in memory at a time."""
-    analyzers, groups = job.plan.program.analyzers_at(job.plan.phases[phase]), defaultdict(list)
-    for position, shelved in concluded:
-        groups[position].append(shelved)
+def finishing_tasks(
+    job: Job, concluded: Iterable[Concluded], *, phase: int
+) -> list[list[Concluded]]:
+    """The parts of each large table, and the small tables. The largest task comes first.
 
-    def arranged(group: list[Shelved[FinishedTables]]) -> FinishedTables:
-        parts: dict[int, list[Table]] = defaultdict(list)
-        for shelved in group:
-            for at, table in shelved.load().items():
-                parts[at] = analyzers[at].trim([*parts[at], table])
-        return {at: analyzers[at].arrange(Table.concatenate(parts.pop(at))) for at in list(parts)}
-
-    job.statistics.save(phase, map(arranged, groups.values()))
+    The first list counts. So all tries of a task write the same bytes into the fitted state.
+    """
+    by_position = defaultdict(list)
+    for part in concluded:
+        by_position[part.position].append(part)
+    tasks = sorted(by_position.values(), key=lambda parts: -sum(part.tables.size for part in parts))
+    job.scratch.save(name := f"concluded-{phase}", tasks)
+    return job.scratch.load(name)
 
 
-def to_block(summary: Table) -> Block:
-    # With ranks, a receiver can read the rows of a single key in several blocks.
-    ranks = np.arange(len(summary)).reshape(-1, 1)
-    packed = pack_columns(list(summary.columns().values()), len(summary))
-    return Block(hash_keys(summary), *packed, ranks)
+def finish_tables(job: Job, parts: list[Concluded], advance: Advance) -> Iterator[str]:
+    """Gather, sort, save and index a task's tables. The result is their name in scratch."""
+    name = job.statistics.save(_arranged(job, parts))
+    advance()
+    job.statistics.index(name)  # By now the tables have left the memory.
+    yield name
 
 
-def complete_summaries(
-    analyzer: Analyzer, schema: Schema, blocks: Iterable[Block]
-) -> Iterator[Table]:
-    """Merged summaries, each of which has all that a range holds of its keys."""
-    unfinished: list[Table] = []  # Of the last key, which the next block may go on with.
+def end_phase(job: Job, names: Iterable[str], *, phase: int) -> None:
+    job.statistics.end_phase(phase, names)
 
-    def merged(block: Block, rows: np.ndarray) -> Table:
-        summary = Table.of_columns(unpack_columns(schema, block.data, block.offsets[:-1][rows]))
-        return analyzer.merge(Table.concatenate([*unfinished, summary]))
 
-    for block in blocks:
-        is_last = block.keys == block.keys.max()
-        if not is_last.all():
-            yield merged(block, ~is_last)
-            unfinished = []
-        unfinished = [merged(block, is_last)]
-    yield from unfinished
+def _arranged(job: Job, parts: list[Concluded]) -> FinishedTables:
+    graph, position = job.plan.program.graph, parts[0].position
+    if position is None:
+        small = parts[0].tables.load()
+        return {at: graph[at].analyzer.arrange(small.pop(at)) for at in list(small)}
+    tables = (part.tables.load()[position] for part in parts)
+    rows = sum(part.rows for part in parts)
+    return {position: graph[position].analyzer.arrange_parts(tables, rows)}

@@ -1,7 +1,7 @@
 """The end of a run: its fitted state, its manifest, and the commit."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import shardmill
@@ -62,6 +62,7 @@ def commit_job(job: Job, written: Iterable[list[Shard]]) -> None:
         refit=fit_changes(job.statistics.refit, tables),
         joins=join_rows(job, totals),
         steps=step_rows(plan, _step_counts(job)),
+        saved_tables=job.statistics.added_to_fit,
     )
 
 
@@ -80,6 +81,7 @@ def commit(
     refit: dict[str, FitChange] | None = None,
     joins: dict[str, JoinRows] | None = None,
     steps: dict[str, StepRows] | None = None,
+    saved_tables: Collection[int] = (),
 ) -> None:
     """Save the fit beside the staged shards, and make them the dataset."""
     shards = sorted(
@@ -104,7 +106,7 @@ def commit(
         refit=refit or {},
     )
     if fitted:
-        fitted.save(locations.join(destination.staging, destination.fitted))
+        fitted.save(locations.join(destination.staging, destination.fitted), saved_tables)
     dtypes = _computed_dtypes(totals, fitted)
     manifest = Manifest(
         written_by=version,

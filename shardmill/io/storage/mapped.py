@@ -2,7 +2,10 @@
 
 import mmap
 import pickle
+from collections.abc import Iterable
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from shardmill.core import locations
 from shardmill.io.storage import files
@@ -47,3 +50,16 @@ def load(path: str) -> Any:
 
     rest, sizes = pickle.loads(following(int.from_bytes(content[:_ALIGNMENT], "little")))
     return pickle.loads(rest, buffers=map(following, sizes))
+
+
+def release(arrays: Iterable[np.ndarray]) -> None:
+    """Hand back the pages of the files that some unchanged arrays are mapped from, if they are.
+
+    The arrays stay valid, since reading one brings its pages in again.
+    """
+    for array in arrays:
+        owner: Any = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap):
+            owner.obj.madvise(mmap.MADV_DONTNEED)

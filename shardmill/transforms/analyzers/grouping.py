@@ -27,6 +27,8 @@ from shardmill.transforms.expressions.table import Table
 
 Unseen = Literal["global", "error"] | float
 
+_VALUES_AT_ONCE = 1 << 16
+
 _NOT_FITTED = (
     "a new key needs statistics of its own (to fit them, run the job on its rows with `refit: new` "
     "and either `fitted: DATASET` or --append, and serve the result; or set unseen= in the spec)"
@@ -206,16 +208,23 @@ def with_fallback(
 
     A key that had no usable value when it was fitted gets that row too.
     """
-    values = compute(table)
     if not table.keys:
-        return values
+        return compute(table)
+    no_values = compute(table.part(0, 0))
+    shape = no_values.shape[1:]
     if constant is None:
-        last = compute(overall) if not overall.keys else np.full((1, *values.shape[1:]), np.nan)
+        last = compute(overall) if not overall.keys else np.full((1, *shape), np.nan)
     else:
-        last = np.full((1, *values.shape[1:]), constant)
-    empty = table.values["count"] == 0
-    empty = empty.reshape(empty.shape + (1,) * (values.ndim - empty.ndim))
-    return np.concatenate([np.where(empty, last, values), last])
+        last = np.full((1, *shape), constant)
+    results = np.empty((len(table) + 1, *shape), np.result_type(no_values, last))
+    step = _VALUES_AT_ONCE // max(math.prod(shape), 1) + 1
+    for start in range(0, len(table), step):  # So that the intermediate arrays stay small.
+        part = table.part(start, start + step)
+        empty = part.values["count"] == 0
+        empty = empty.reshape(empty.shape + (1,) * (results.ndim - empty.ndim))
+        results[start : start + len(part)] = np.where(empty, last, compute(part))
+    results[-1:] = last
+    return results
 
 
 def per_value(xp: Backend, statistic: NDArray[Any], rows: Array, rank: int) -> Array:

@@ -36,7 +36,8 @@ def finish(analyzers: Mapping[int, Analyzer], buckets: Iterable[Any]) -> dict[in
     parts: dict[int, list[Table]] = {}
     for (number, _), table in buckets:
         parts.setdefault(number, []).append(table)
-    return {n: analyzers[n].arrange(Table.concatenate(parts.pop(n))) for n in sorted(parts)}
+    rows = {number: sum(map(len, tables)) for number, tables in sorted(parts.items())}
+    return {at: analyzers[at].arrange_parts(parts.pop(at), count) for at, count in rows.items()}
 
 
 def hash_keys(summary: Table) -> Words:

@@ -1,6 +1,6 @@
 """Vocabularies, which number tokens by falling count."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -53,14 +53,20 @@ class Vocabulary(Analyzer):
         return Table(keys, {"count": counts})
 
     def conclude(self, summary: Table) -> Table:
-        return self._top(summary.take(np.flatnonzero(summary.values["count"] >= self.min_count)))
+        if self.min_count > 1:
+            summary = summary.take(np.flatnonzero(summary.values["count"] >= self.min_count))
+        return self._top(summary)
 
     def trim(self, parts: list[Table]) -> list[Table]:
         is_due = self.top_k and sum(map(len, parts)) > 2 * max(self.top_k, len(parts[0]))
         return [self._top(Table.concatenate(parts))] if is_due else parts
 
-    def arrange(self, statistics: Table) -> Table:
-        return self._rank(self._top(statistics))
+    def arrange_parts(self, parts: Iterable[Table], rows: int) -> Table:
+        kept: list[Table] = []
+        for part in parts:
+            kept = self.trim([*kept, part])
+        kept = [Table.concatenate(kept)]
+        return self._rank(self._top(kept.pop()))
 
     def extend(self, known: Table, fitted: Table) -> Table:
         """Give new tokens their key's next ids, in their own order, as far as `top_k` allows."""

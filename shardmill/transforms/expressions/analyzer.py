@@ -1,6 +1,7 @@
 """The interface of analyzers, and the accumulator that merges their summaries."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,9 +37,12 @@ class Analyzer(ABC):
         """Drop early the rows that `arrange` is sure to drop. The parts have different keys."""
         return parts
 
+    def arrange_parts(self, parts: Iterable[Table], rows: int) -> Table:
+        """Finish the statistics of all keys, which come in no set order and fill so many rows."""
+        return Table.sorted_from(parts, rows)
+
     def arrange(self, statistics: Table) -> Table:
-        """Finish the statistics of all keys, which come in no set order."""
-        return statistics.sorted()
+        return self.arrange_parts([statistics], len(statistics))
 
     def extend(self, known: Table, fitted: Table) -> Table:
         """For `refit: new`: the known statistics, and this run's for the keys that had none."""

@@ -1,6 +1,7 @@
 """A statistic, finished or partial: arrays with one row per key."""
 
-from collections.abc import Callable, Hashable, Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,11 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill.core.columns import Column, to_batch
-from shardmill.core.kernels.keys import KeyIndex, group
+from shardmill.core.kernels.keys import KeyIndex, group, leading_words
 from shardmill.core.kernels.spans import compact
 from shardmill.transforms.expressions.canonical import tag_keys
 
 _Derived = TypeVar("_Derived")
+
+INDEX = "index"  # The name of the one derived value that depends on the keys alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,15 @@ class Table:
 
     @property
     def index(self) -> KeyIndex:
-        return self.derive("index", lambda: KeyIndex(tag_keys(self.keys)))
+        return self.derive(INDEX, lambda: KeyIndex(tag_keys(self.keys)))
+
+    def keys_digest(self) -> str:
+        """A digest that two tables share only if they have the same keys, in the same order."""
+        digest = hashlib.sha256(repr([len(self), *(key.dtype for key in self.keys)]).encode())
+        for key in self.keys:
+            for array in key.values.buffers() if key.dtype == "bytes" else [key.values]:
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
     def find_in(self, other: "Table") -> NDArray[np.int64]:
         """For each row, the row of `other` with the same keys, or -1."""
@@ -55,14 +66,37 @@ class Table:
         values = {name: array.take(rows, axis=0) for name, array in self.values.items()}
         return Table(take_keys(self.keys, rows), values)
 
+    def part(self, start: int, stop: int) -> "Table":
+        """Some consecutive rows, which are not copied."""
+        keys = [Column(key.dtype, key.values[start:stop]) for key in self.keys]
+        return Table(keys, {name: array[start:stop] for name, array in self.values.items()})
+
     def sorted(self, *then: tuple[Column, str], keys: int | None = None) -> "Table":
         """The table in order of its first `keys` keys, and `then` of columns with a direction."""
         order = [*((key, "ascending") for key in self.keys[:keys]), *then]
-        if not order:
-            return self
-        batch = to_batch({str(place): column for place, (column, _) in enumerate(order)})
-        ways = [(str(place), way) for place, (_, way) in enumerate(order)]
-        return self.take(Column.from_arrow(pc.sort_indices(batch, ways)).values.view(np.int64))
+        return self.take(_sort_order(order)) if order else self
+
+    @classmethod
+    def sorted_from(cls, parts: Iterable["Table"], rows: int) -> "Table":
+        """`concatenate(parts).sorted()`, which has so many rows, without holding it twice."""
+        values: dict[str, NDArray[Any]] = {}
+        key_parts, filled = [], 0
+        for part in parts:
+            for name, array in part.values.items():
+                if name not in values:
+                    values[name] = np.empty((rows, *array.shape[1:]), array.dtype)
+                values[name][filled : filled + len(part)] = array
+            key_parts.append(part.keys)
+            filled += len(part)
+        assert filled == rows
+        keys = [Column.concatenate(columns) for columns in zip(*key_parts, strict=True)]
+        key_parts.clear()
+        if keys:
+            order = _sort_order([(key, "ascending") for key in keys])
+            keys = take_keys(keys, order)
+            for name in values:
+                values[name] = values[name].take(order, axis=0)
+        return cls(keys, values)
 
     @classmethod
     def concatenate(cls, tables: Sequence["Table"]) -> "Table":
@@ -91,6 +125,18 @@ class Table:
     @classmethod
     def from_arrow(cls, table: pa.Table) -> "Table":
         return cls.of_columns({name: Column.from_arrow(table[name]) for name in table.schema.names})
+
+
+def _sort_order(order: list[tuple[Column, str]]) -> NDArray[np.int64]:
+    """A stable argsort by some columns, each with a direction."""
+    columns: list[tuple[Column, str]] = []
+    for column, way in order:
+        if column.dtype == "bytes":  # Numbers sort three times as fast, and leave few ties.
+            columns.append((Column("uint64", leading_words(*column.values.buffers())), way))
+        columns.append((column, way))
+    batch = to_batch({str(place): column for place, (column, _) in enumerate(columns)})
+    ways = [(str(place), way) for place, (_, way) in enumerate(columns)]
+    return Column.from_arrow(pc.sort_indices(batch, ways)).values.view(np.int64)
 
 
 def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[Column], int]:
