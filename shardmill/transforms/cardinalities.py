@@ -13,10 +13,8 @@ from shardmill.core.columns import Column
 from shardmill.core.schema import INTEGERS
 from shardmill.transforms.expressions.graph import Graph, Node, Tables
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
+from shardmill.transforms.expressions.provenance import CHOOSING, MOVING
 from shardmill.transforms.program import Program
-
-MOVING = ("stack", "concat", "pad", "chunks", "index", "items_where", "reshape")
-CHOOSING = ("where", "fill_missing", "bound", "cast")
 
 
 class _Range(NamedTuple):

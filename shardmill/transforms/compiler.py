@@ -47,6 +47,7 @@ def compile_program(
     read_lines: ReadLines,
     folder: str | None = None,
     derived: Collection[str] = (),
+    durations: Collection[str] = (),
     joined: Mapping[str, JoinedColumn] | None = None,
     earlier: Program | None = None,
     earlier_features: Mapping[str, str] | None = None,
@@ -58,6 +59,7 @@ def compile_program(
     Args:
         folder: Where the path in `functions` starts. By default, the current folder.
         derived: The columns that come from a file's name, and are no part of a row's content.
+        durations: The columns that are known to count nanoseconds.
         joined: The columns of `schema` that joins give. Neither content nor `cols` has them.
         earlier: A stored program. Unchanged expressions keep its nodes, and `cols` its matches.
         earlier_features: The `features` of the spec that `earlier` was compiled from.
@@ -67,6 +69,7 @@ def compile_program(
     identity = identity or RowIdentity()
     stored = earlier.graph if earlier else None
     build = Builder(schema | identity.hidden, read_lines, stored, functions)
+    build.durations = durations
     build.fold_columns, build.part_columns = identity.folded, identity.parts
     build.joined = joined = joined or {}
     own = [name for name in schema if name not in joined]

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from shardmill.core.errors import SpecError
 from shardmill.transforms.analyzers.vocabulary import ADDED
-from shardmill.transforms.cardinalities import CHOOSING, MOVING
 from shardmill.transforms.expressions.graph import Graph, Node, Tables
+from shardmill.transforms.expressions.provenance import CHOOSING, MOVING
 from shardmill.transforms.expressions.table import Table
 from shardmill.transforms.program import Program
 
@@ -118,6 +118,8 @@ def _agrees(graph: Graph, position: int, old: Graph, before: int, origins: dict[
         return True
     if node.op != earlier.op:
         return False
+    if earlier.options.get("oov_buckets") not in (None, 0, node.options.get("oov_buckets")):
+        return False  # The tokens in those buckets would be hashed to others.
     if node.op in ("token_id", "bucket"):
         table, old_table = node.inputs[1], earlier.inputs[1]
         return origins.get(table) == old_table or graph.digests[table] == old.digests[old_table]

@@ -89,7 +89,7 @@ _PLAIN = """
     tokens(k, sep=" "); tokens(word, sep=b"\\xa0b"); ngrams(ks, 2); ngrams(ids, 3); ngrams(pair, 1)
     year(at); month(i, "ns"); day(at, tz="Asia/Kolkata"); day_of_year(ids * 9999999); minute(at)
     hour(at, tz="Europe/Zurich"); weekday(image * 9e6, tz="UTC"); hour(at - 0); hour(max(at))
-    at + duration("90m"); at - clip(x, -1e9, 1e9); fill_missing(at, "31 Jan 2024"); at > small
+    at + duration("90m"); at - clip(x, -1, 1) * 1e9; fill_missing(at, "31 Jan 2024"); at > small
     maximum(at, median(at)); id > i; id == 18446744073709551615; id in [-1, 9223372036854775808]
     cast(id, "bytes"); hash_bucket(fill_missing(id, 0), 9); where(flag, 7, id); vocabulary(at)
     hash_bucket(at, 5); at - "2020-01-01"; vocabulary(ks, over=[k, word], reserve=2)

@@ -46,4 +46,4 @@ def test_inside_a_scaler_it_stops_at_the_padded_values(make_transform):
 
 def test_what_is_padded_must_have_an_inverse(make_transform):
     with pytest.raises(SpecError, match="has no inverse"):
-        inverted(make_transform, "pad(bucketize(l, 2), 2)")
+        inverted(make_transform, "pad(bucketize(l, 2), 2, -1)")

@@ -64,6 +64,7 @@ def test_a_vocabulary_beside_the_known_one_is_its_own():
     [
         ("vocabulary(w)", "vocabulary(w, top_k=2)"),
         ("vocabulary(w)", "vocabulary(w, reserve=1)"),
+        ("vocabulary(w, top_k=1, oov_buckets=2)", "vocabulary(w, top_k=1, oov_buckets=7)"),
         ("vocabulary(w)", "vocabulary(lower(w))"),
         ("vocabulary(w)", "vocabulary(v)"),
         ("vocabulary(w)", "vocabulary(w, over=[w, v])"),

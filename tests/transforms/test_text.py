@@ -137,3 +137,11 @@ def test_lookup_in_a_file(tmp_path, content):
 def test_mistakes_are_named(expression, message):
     with pytest.raises(SpecError, match=message):
         fit(expression, {"k": ["a"], "x": [1.5]})
+
+
+def test_a_repeat_that_only_python_reads_is_refused():
+    data = {"s": ["aaa", "a{,2}"]}
+    with pytest.raises(SpecError, match=r"write \{0,2\} to repeat"):
+        compute('extract(s, "(a{,2})")', data)
+    assert compute('extract(s, "(a{0,2})")', data) == [b"aa", b"a"]
+    assert compute(r'matches(s, r"a\{,2}")', data) == [0, 1]

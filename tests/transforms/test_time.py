@@ -37,7 +37,7 @@ def expected_parts(seconds, zone):
 
 def test_parts_in_utc_equal_python():
     seconds = np.random.default_rng(0).integers(-62135596800, 253402300800, 2000)
-    assert parts_of({"t": seconds}) == expected_parts(seconds, "UTC")
+    assert parts_of({"t": seconds}, ', unit="s"') == expected_parts(seconds, "UTC")
     midnights = np.arange("1899-12-25", "1905-01-05", dtype="M8[D]").astype("M8[ns]")
     times = np.concatenate([midnights, midnights - 1])
     assert parts_of({"t": times}) == expected_parts(times.astype(np.int64) // 10**9, "UTC")
@@ -79,10 +79,10 @@ def test_durations_equal_pandas(text):
     ("expression", "expected"),
     [
         ("hour(t - 0)", [10, None]),
-        ("hour(i + t)", [10, None]),
+        ('hour(i * duration("1ns") + t)', [10, None]),
         ('hour(t + x * duration("2h"))', [13, None]),
-        ("hour(t + (x - x) / 0)", [None, None]),
-        ("(t + 1.0) - t", [1, None]),
+        ('hour(t + (x - x) / 0 * duration("1s"))', [None, None]),
+        ('(t + 1.0 * duration("1ns")) - t', [1, None]),
         ('hour(t - t % duration("4h"))', [8, None]),
         ('(t - "2024-01-31") / duration("1h")', [10, None]),
         ('("1 Feb 2024" - t) // duration("1h")', [14, None]),
@@ -137,7 +137,7 @@ def test_a_file_of_dates_is_looked_up_by_time(tmp_path):
         ('t > "01/02/2024"', "is not a time"),
         ('t > duration("1h")', "is not a time"),
         ('t - "soon"', "is not a time"),
-        ("t + 1 > 2024-10-10", '"2024-10-10"'),
+        ("t + 0 > 2024-10-10", '"2024-10-10"'),
     ],
 )
 def test_mistakes_are_refused_before_any_data_is_read(expression, message):

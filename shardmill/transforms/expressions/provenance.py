@@ -1,5 +1,6 @@
 """Properties of a column that follow from how it is computed, and do not show in its type."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,11 @@ from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import FLOATS
 from shardmill.transforms.expressions.builder import Builder, Expression
+
+# The operations through which ids stay ids.
+MOVING = ("stack", "concat", "pad", "chunks", "index", "items_where", "reshape")
+CHOOSING = ("where", "fill_missing", "bound", "cast")
+_PADDING_TOKEN = re.compile(r"([\W_]*pad(ding)?[\W_]*)?", re.IGNORECASE)  # As in [PAD], or empty.
 
 MAX_COPIES = 256
 _LARGE_OFFSET = 1000
@@ -35,6 +41,22 @@ def relative_rounding(build: Builder, x: Expression) -> float:
 def _is_small_constant(x: Expression) -> bool:
     is_number = x.node.op == "constant" and x.type.dtype in ("int64", "float64")
     return is_number and np.abs(x.node.options["value"]).max() < _LARGE_OFFSET
+
+
+def maker_of_id_zero(build: Builder, x: Expression) -> Expression | None:
+    """The operation whose id 0 stands for real values, if `x` can hold that id."""
+    node, inputs = x.node, [build[at] for at in x.node.inputs]
+    if node.op in ("hash_bucket", "bucket") or (
+        node.op == "token_id" and "reserve" not in node.options
+    ):
+        return x
+    if node.op == "pick":
+        keys, ids = inputs[1].node.options["keys"], node.options["values"][1:]
+        is_numbered = x.type.dtype == "int64" and ids[:1] == [0] and ids == list(range(len(ids)))
+        return x if is_numbered and not _PADDING_TOKEN.fullmatch(str(keys[0])) else None
+    if node.op not in (*MOVING, *CHOOSING):
+        return None
+    return next(filter(None, (maker_of_id_zero(build, part) for part in inputs)), None)
 
 
 def with_few_copies(build: Builder, x: Expression) -> Expression:

@@ -27,8 +27,12 @@ from shardmill.transforms.expressions.alignment import (
 )
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.durations import (
+    check_comparable,
+    check_divisor,
+    require_nanoseconds,
+)
 from shardmill.transforms.expressions.literals import is_time, sources_of, text_as_time, time_beside
-from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 from shardmill.transforms.expressions.registry import function, operation, recipe
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -44,6 +48,8 @@ def binary(build: Builder, left: Expression, right: Expression, symbol: str) -> 
             raise SpecError(f"{operand.node.text} is out of range: arithmetic runs in int64")
     if symbol in ("+", "-"):
         return _sum(build, left, right, symbol)
+    if symbol in ("/", "//", "%"):
+        check_divisor(build, left, right)
     # Knowing that `x // 100` is never missing lets serving keep it dense.
     field = {"constant": "value", "duration": "nanoseconds"}.get(right.node.op)
     if symbol in ("//", "%") and field and np.all(right.node.options[field]):
@@ -54,32 +60,19 @@ def binary(build: Builder, left: Expression, right: Expression, symbol: str) -> 
 def _sum(build: Builder, left: Expression, right: Expression, symbol: str) -> Expression:
     """A sum or difference. A timestamp plus or minus nanoseconds is a timestamp."""
     sides = [left, right]
-    if not any(side.type.dtype in ("timestamp", "bytes") for side in sides):
-        return build.op("arithmetic", *sides, symbol=symbol)
-    has_duration = any(source.node.op == "duration" for source in sources_of(build, *sides))
-    if has_duration or any(is_time(build, side) for side in sides):
-        sides = [text_as_time(build, side) for side in sides]
+    if any(side.type.dtype == "bytes" for side in sides):
+        has_duration = any(source.node.op == "duration" for source in sources_of(build, *sides))
+        if has_duration or any(is_time(build, side) for side in sides):
+            sides = [text_as_time(build, side) for side in sides]
+    require_nanoseconds(build, sides[0], beside=sides[1])
+    require_nanoseconds(build, sides[1], beside=sides[0])
     time_is_last = symbol == "+" and sides[1].type.dtype == "timestamp"
     time, shift = reversed(sides) if time_is_last else sides
     if time.type.dtype != "timestamp" or is_time(build, shift):
         return build.op("arithmetic", *sides, symbol=symbol)
-    _check_is_not_seconds(build, shift)
     # Floats become whole nanoseconds first, since float64 would round the time itself.
     sides = [build.op("as_time", side) if side.type.dtype in FLOATS else side for side in sides]
     return build.op("as_time", build.op("arithmetic", *sides, symbol=symbol))
-
-
-def _check_is_not_seconds(build: Builder, shift: Expression) -> None:
-    """Refuse to move a time by a constant such as `24 * 3600`, which is under a second."""
-    if any(source.node.op not in ("constant", "arithmetic") for source in sources_of(build, shift)):
-        return
-    (column,) = build.graph.evaluate(NumpyBackend(1), [shift.position], {}, {})
-    for value in column.values.ravel().tolist():
-        if 0 < abs(value) < 10**9 and value % 60 == 0:
-            raise SpecError(
-                f"a number beside a time counts nanoseconds, and {shift.node.text} looks like "
-                f'seconds; write duration("{int(value)}s"), or else duration("{int(value)}ns")'
-            )
 
 
 @operation
@@ -236,6 +229,7 @@ def clip(
 
 def _bound(build: Builder, a: Expression, b: Expression, by: str) -> Expression:
     """The lesser or greater of two values, which is a timestamp if both are times."""
+    check_comparable(build, a, b)
     times = time_beside(build, a, b), time_beside(build, b, a)
     bounded = build.op("bound", *times, by=by)
     if all(side.type.dtype == "timestamp" for side in times):

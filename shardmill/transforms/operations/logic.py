@@ -21,6 +21,7 @@ from shardmill.transforms.expressions.alignment import (
 )
 from shardmill.transforms.expressions.backend import Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
+from shardmill.transforms.expressions.durations import check_comparable
 from shardmill.transforms.expressions.literals import in_dtype_of, like, time_beside
 from shardmill.transforms.expressions.registry import function, operation, recipe
 
@@ -38,6 +39,7 @@ def _condition(column: Column) -> Column:
 
 def comparison(build: Builder, left: Expression, right: Expression, symbol: str) -> Expression:
     """The node for `left symbol right`."""
+    check_comparable(build, left, right)
     sides = like(build, left, right), like(build, right, left)
     rests = [rest_of_quantile(build, side) for side in sides]
     if not any(rests):

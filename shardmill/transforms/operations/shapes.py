@@ -26,7 +26,7 @@ from shardmill.transforms.expressions.alignment import (
 from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.builder import Builder, Expression
 from shardmill.transforms.expressions.literals import in_dtype_of, time_beside
-from shardmill.transforms.expressions.provenance import with_few_copies
+from shardmill.transforms.expressions.provenance import maker_of_id_zero, with_few_copies
 from shardmill.transforms.expressions.registry import function, operation, recipe
 from shardmill.transforms.expressions.sizes import check_list_size, check_repeated_text, check_width
 from shardmill.transforms.expressions.table import Table
@@ -271,6 +271,12 @@ def pad(
 
 
 def _padding(build: Builder, x: Expression, value: Expression | None) -> Expression:
+    if value is None and (maker := maker_of_id_zero(build, x)):
+        advice = "give it reserve=1" if maker.node.op == "token_id" else "add 1 to it"
+        raise SpecError(
+            f"the padding 0 is also an id of {maker.node.text}, so a model could not tell them "
+            f"apart; {advice}, or choose the padding with value="
+        )
     return _beside(build, value or build.constant("" if x.type.dtype == "bytes" else 0), x)
 
 

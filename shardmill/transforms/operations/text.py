@@ -4,6 +4,7 @@ An integer is joined or hashed as its decimal digits. Patterns are RE2's, which 
 TensorFlow run in linear time.
 """
 
+import re
 from dataclasses import replace
 from typing import Annotated
 
@@ -160,6 +161,11 @@ def _checked(pattern: str) -> str:
         raise SpecError(f"the pattern has {len(pattern)} characters; the limit is {MAX_PATTERN}")
     if "\b" in pattern:
         raise SpecError(r'"\b" is a backspace; for a word boundary write a raw string, r"\b"')
+    if repeat := re.search(r"(?<!\\)\{,(\d+)\}", pattern):
+        raise SpecError(
+            f"RE2 takes {repeat[0]} for text; write {{0,{repeat[1]}}} to repeat, "
+            f"or else \\{repeat[0]}"
+        )
     if problem := _problem(pattern) or _problem(_whole_string(pattern)):
         raise SpecError(
             f"cannot read the pattern {pattern[:80]!r}: {problem}. "

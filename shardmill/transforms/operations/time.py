@@ -1,5 +1,6 @@
 """Durations, and the parts of a time. A plain number counts `unit`s since 1970."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -27,6 +28,10 @@ from shardmill.transforms.operations.arithmetic import cast
 Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_1, _YEAR_10000 = np.array(["0001", "10000"], "M8[s]").astype(np.int64).tolist()
+_CAN_SPELL_DATES = ("int32", "uint32", "int64", "uint64", "float32", "float64")
+# By the number of digits. Ten, as in 2024013109, are also the seconds of a time in the 2030s.
+_SPELLINGS = {6: ("202401", "%Y%m"), 8: ("20240131", "%Y%m%d"), 12: ("202401310930", "%Y%m%d%H%M")}
+_DIGITS_WITH = {"year": [6, 8, 12], "month": [6, 8, 12], "hour": [12], "minute": [12]}
 
 # The calendar repeats every 400 years. These are the days since 1970 on which its months start.
 _MONTH_STARTS = np.arange(400 * 12 + 1).astype("M8[M]").astype("M8[D]").astype(np.int64)
@@ -55,10 +60,12 @@ def _define(part: str) -> None:
             raise SpecError(f"{part} needs a time, but {x.node.text} is text; {advice}")
         if part in ("hour", "weekday") and tz is None and x.type.dtype == "timestamp":
             return build.op(part, x, unit=unit)
-        is_integer = x.type.dtype in ("int32", "uint32", "int64", "uint64")
-        is_by_default = unit == "s" and "unit" not in build.keywords
-        if is_integer and is_by_default and part not in ("hour", "minute"):
-            x = build.op("checked_seconds", x)
+        if (
+            x.type.dtype in _CAN_SPELL_DATES
+            and "unit" not in build.keywords
+            and not is_time(build, x)
+        ):
+            x = build.op("checked_seconds", x, digits=_DIGITS_WITH.get(part, [8, 12]))
         zone = [] if tz is None else [_zone(build, tz)]
         seconds = build.op("local_seconds", x, *zone, unit="ns" if is_time(build, x) else unit)
         if part in ("hour", "weekday", "minute"):
@@ -74,18 +81,25 @@ for _part in ("year", "month", "day", "day_of_year", "weekday", "hour", "minute"
 
 
 @operation
-def checked_seconds(xp: Backend, x: Column) -> Column:
-    """Integers that are taken for seconds by default, unless one spells a date: 20240131."""
-    digits = as_integer(xp, x).values
-    year, month, day = digits // 10_000, digits // 100 % 100, digits % 100
-    is_date = (
-        (year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    )
-    xp.fail_if(
-        rows_with(xp, replace(x, dtype="bool", values=is_date)),
-        "a number such as 20240131 would count as seconds, and so lie in 1970; if it is a date, "
-        'give its column "%Y%m%d" under source.time_format, and if it is seconds, write unit="s"',
-    )
+def checked_seconds(xp: Backend, x: Column, *, digits: Sequence[int] = (8,)) -> Column:
+    """Numbers that are taken for seconds by default, unless one spells a date in so many digits."""
+    floats = as_float(xp, x).values
+    is_whole = (floats == xp.math("floor", floats)) & (xp.math("abs", floats) < 1e12)
+    number = xp.cast(xp.where(is_whole, floats, scalar(xp, 0.0)), "int64")
+    for count in digits:
+        date = number * 100 + 1 if count == 6 else number // 10 ** (count - 8)
+        year, month, day = date // 10_000, date // 100 % 100, date % 100
+        is_date = (year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12)
+        is_date &= (day >= 1) & (day <= 31)
+        example, spelling = _SPELLINGS[count]
+        advice = f'give its column "{spelling}" under source.time_format'
+        if x.dtype in FLOATS:  # Which `time_format` does not read.
+            advice = f"take it apart, as in x // {10 ** (count - 6)} % 100 for the month"
+        xp.fail_if(
+            rows_with(xp, replace(x, dtype="bool", values=is_date)),
+            f"a number such as {example} would count as seconds since 1970; if it is a date, "
+            f'{advice}, and if it is seconds, write unit="s"',
+        )
     return x
 
 

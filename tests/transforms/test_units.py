@@ -1,0 +1,52 @@
+"""Numbers beside times, which must not pass for nanoseconds, against pandas."""
+
+import pandas as pd
+import pytest
+
+from shardmill.core.errors import SpecError
+from tests.transforms.fitting import compute
+
+START, END, DELAY = pd.Timestamp("2024-01-31T10:00"), pd.Timestamp("2024-01-31T12:30"), 90
+LATE = pd.Timedelta(minutes=DELAY)
+DATA = {"start": [START], "end": [END], "delay": [DELAY]}
+
+
+@pytest.mark.parametrize(
+    ("expression", "number", "expected"),
+    [
+        ("start + {}", "delay", (START + LATE).value),
+        ("{} + start", "delay * 1.0", (START + LATE).value),
+        ("start - {}", "90", (START - LATE).value),
+        ("start + {}", "minute(end)", (START + pd.Timedelta(minutes=END.minute)).value),
+        ("start + {}", '(end - start) / duration("1m")', END.value),
+        ('start + (duration("1h") + {})', "delay", (START + pd.Timedelta("1h") + LATE).value),
+        ("hour(max(start) + {})", "delay", (START + LATE).hour),
+        ("mean(start) + {} < end", "200", 0),
+        ("end - start - {}", "delay", (END - START - LATE).value),
+        ("end - start > {}", "200", 0),
+        ("abs(start - end) < {}", "2 * delay", 1),
+        ("minimum(end - start, {})", "delay", LATE.value),
+        ("(end - start) / {}", "60", (END - START) / pd.Timedelta("1h")),
+    ],
+)
+def test_a_number_needs_its_unit(expression, number, expected):
+    with pytest.raises(SpecError, match=r"has no unit; .*duration\("):
+        compute(expression.format(f"({number})"), DATA)
+    assert compute(expression.format(f'(({number}) * duration("1m"))'), DATA) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("start + delay * 60 * 10**9", (START + LATE).value),
+        ("start + (end - start) / 2", (START + (END - START) / 2).value),
+        ("start + median(end - start)", END.value),
+        ("start + fill_missing(end - start, 0)", END.value),
+        ("end - start > 0", 1),
+        ("end - start > 2 * mean(end - start)", 0),
+        ("(end - start) / 1e6 > 500", 1),
+        ("(end - start) / 1e9 / 60 > delay", 1),
+    ],
+)
+def test_what_counts_nanoseconds_needs_no_unit(expression, expected):
+    assert compute(expression, DATA) == [expected]
