@@ -23,7 +23,12 @@ from shardmill.dataset.manifest import Accounting
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.fit.cut_points import keep_keyed, sample_cut_points
 from shardmill.etl.fit.duplicates import digest_rows
-from shardmill.etl.fit.leaks import check_folds, check_label_statistics, train_parents
+from shardmill.etl.fit.leaks import (
+    check_folds,
+    check_label_statistics,
+    check_rows_are_new,
+    note_for_guards,
+)
 from shardmill.etl.identity import plan_run
 from shardmill.etl.launch import empty_splits
 from shardmill.etl.passes import passes
@@ -71,7 +76,7 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str |
             preview, _ = program.apply(_preview_rows(plan, batches), tables)
             for rows in batches:
                 add_failures(counts.failed_checks, check_rows(program, rows, tables))
-                counts.train_parents += train_parents(rows)
+                note_for_guards(rows, counts, plan.sampler)
         results = check_results(plan, tables, counts, sample.inputs)
         if (
             plan.table.steps and not sample.is_whole
@@ -135,6 +140,7 @@ def _refusal(
     try:
         train_rows = accounting.written.get(TRAIN, 0)
         check_label_statistics(plan, intent, lambda: tables, train_rows, counts.train_parents)
+        check_rows_are_new(plan, intent, counts.samples)
         if not plan.earlier_fit and any(accounting.written.values()):
             check_listed_values(plan.program, plan.spec, counts.filtered, bool(intent.append))
     except SpecError as error:

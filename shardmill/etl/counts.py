@@ -8,6 +8,7 @@ from shardmill.dataset.manifest import InputProfile
 from shardmill.etl.profiling import MAX_PROFILED, InputTally, rounded
 from shardmill.io.formats.bad_records import BadRecord
 from shardmill.transforms.checks import FailedRows, add_failures
+from shardmill.transforms.row_samples import RowSamples, add_samples
 
 
 @dataclass
@@ -29,6 +30,7 @@ class RowCounts:
     nan_inputs: set[str] = field(default_factory=set)  # Columns with a NaN in a written row.
     inputs: InputTally = field(default_factory=InputTally)  # Of the rows that are written.
     train_parents: int = 0  # The rows that `explode` made the written train rows of.
+    samples: RowSamples = field(default_factory=dict)  # Of the written rows, for `target_encode`.
     failed_checks: dict[int, FailedRows] = field(default_factory=dict)  # By the check's number.
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
@@ -57,6 +59,7 @@ class RowCounts:
         self.missing_inputs |= other.missing_inputs
         self.nan_inputs |= other.nan_inputs
         self.inputs += other.inputs
+        add_samples(self.samples, other.samples)
         add_failures(self.failed_checks, other.failed_checks)
 
     def reject(self, record: BadRecord) -> None:

@@ -39,6 +39,7 @@ from shardmill.transforms.matching.rules import MATCHED
 from shardmill.transforms.own.digest import CodeFiles
 from shardmill.transforms.program import Program
 from shardmill.transforms.refit import Refit, check_widths_stay
+from shardmill.transforms.row_samples import RowSampler
 from shardmill.transforms.splits import CutPoints
 
 _TASKS_PER_TABLE = 10**7  # So that the quarantine files of each pass have numbers of their own.
@@ -103,6 +104,7 @@ class Plan:
         default_factory=dict
     )  # Where each column comes from.
     fitted_steps: list[FittedStep] = field(default_factory=list)
+    sampler: RowSampler | None = None  # For a job with `target_encode`.
 
     @property
     def ranks_keys(self) -> bool:
@@ -174,6 +176,7 @@ class Plan:
         return [
             *self.program.apply_columns,
             *matched,
+            *(self.sampler.columns if self.sampler else []),
             *([PARENT] if self.table.is_exploded else []),
         ]
 
@@ -281,6 +284,11 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
         join_inputs=join_inputs,
         origins=lineage.columns,
         fitted_steps=steps,
+        sampler=RowSampler.of(
+            program,
+            source.schema.keys() - table.files.derived,
+            earlier.program if earlier and spec.refit != "all" else None,
+        ),
         cut_points=cuts if cuts and cuts.split == program.ranking_digest else None,
         moved_keys=moved_keys(program, stored, _conversions(source, joins)) if stored else {},
     )

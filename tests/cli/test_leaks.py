@@ -232,6 +232,9 @@ def test_a_fit_of_the_public_transforms_records_its_rows(cli):
         _ = rows | shardmill.WriteDataset("out", fitted=fitted)
     cli("plan", spec("1.csv", "new", fitted="out", split=HASHED))
     cli("plan", spec("1.csv", "new", fitted="out", split=HASHED | {"seed": 1}), code=2)
+    pd.read_csv("1.csv")[1:].to_csv("edited.csv", index=False)
+    output = cli("plan", spec("edited.csv", "new", fitted="out", split=HASHED), code=2).output
+    assert "the fit holds the labels of about" in output
 
 
 @pytest.mark.parametrize("key", [True, "url"])

@@ -1,5 +1,6 @@
 """Specs that would leak or lose rows between partitions or splits, and the advice that they get."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -100,3 +101,29 @@ def test_overlapping_windows_are_split_by_their_recording(tmp_path):
     shardmill.run(spec, workers=1)
     train, val = (set(read_split(tmp_path / "out", name).x.explode()) for name in ("train", "val"))
     assert train and val and train.isdisjoint(val)
+
+
+@pytest.mark.parametrize("is_append", [True, False])
+def test_the_fits_rows_are_known_in_an_edited_file_under_a_new_name(tmp_path, is_append):
+    random = np.random.default_rng(0)
+    first, second = (
+        pd.DataFrame({"user": random.integers(0, 200, 600), "y": random.integers(0, 2, 600)})
+        for _ in range(2)
+    )
+
+    def run(day, rows, **options):
+        rows.to_csv(tmp_path / f"day-{day}.csv", index=False)
+        spec = job(tmp_path, day, features={"rate": "target_encode(user, y, 0)", "y": "y"})
+        if day > 1 and not is_append and not options:
+            spec |= {"fitted": f"{tmp_path}/out", "output": {"path": f"{tmp_path}/later"}}
+        append = str(day) if is_append and not options else None
+        shardmill.run(spec | {"labels": "y"}, append=append, workers=1, **options)
+        written = read_split(spec["output"]["path"], "train")
+        return abs(written.rate.corr(written.y))
+
+    run(1, first)
+    both = pd.concat([first[1:], second])
+    with pytest.raises(SpecError, match=r"labels of about \d+ of these rows, from .*day-1\.csv"):
+        run(2, both)
+    assert run(2, second) < 0.15
+    assert run(3, both, overwrite=True) < 0.15

@@ -24,6 +24,7 @@ from shardmill.spec.output import OutputSpec
 from shardmill.transforms.analyzers.summaries import keyed_summaries
 from shardmill.transforms.expressions.canonical import hash_rows
 from shardmill.transforms.program import Program
+from shardmill.transforms.row_samples import RowSampler
 
 _SENDERS = 1 << 16
 _IDS_BY_CONTENT = b"shardmill:ids_by_content"  # In a batch's metadata.
@@ -89,10 +90,16 @@ class Summarise(_ProgramDoFn):
 
 
 class NoteInputs(_ProgramDoFn):
-    """Finds the inputs that are ever missing or NaN, which serving must be ready for."""
+    """Finds the inputs that are ever missing or NaN, and samples the rows for `target_encode`."""
+
+    def __init__(self, program: Program, sampler: RowSampler | None) -> None:
+        super().__init__(program)
+        self._sampler = sampler
 
     def process(self, batch: Any) -> Iterator[Any]:
-        note_inputs(_rows(batch, self._program.inputs), counts := RowCounts())
+        note_inputs(rows := _rows(batch, self._program.inputs), counts := RowCounts())
+        if self._sampler:
+            self._sampler.sample(rows, counts.samples)
         yield counts
 
 

@@ -5,6 +5,7 @@ Two extra columns travel with the rows: `shardmill:row`, an id that seeds the sh
 `shardmill:split`. Batches that never had them work too, and are then all train.
 """
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -40,7 +41,7 @@ from shardmill.etl.beam.stages import ExchangeRows, Gather, MergeSummaries, Spre
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.exchange.exchange import Exchange
 from shardmill.etl.exchange.shuffle import ShuffleExchange
-from shardmill.etl.fit.leaks import FittedRows, RunRows
+from shardmill.etl.fit.fitted_rows import FittedRows, RunRows
 from shardmill.etl.spec_files import read_lines
 from shardmill.etl.write.committing import commit
 from shardmill.etl.write.shards import Totals, settle_writers, settled_totals
@@ -54,10 +55,10 @@ from shardmill.spec.section import check_split_name
 from shardmill.spec.source import SourceSpec
 from shardmill.spec.whole import validate
 from shardmill.transforms.analyzers.summaries import finish
-from shardmill.transforms.analyzers.target_encoding import FOLD_SUMS
 from shardmill.transforms.compiler import check_labels, compile_program
 from shardmill.transforms.program import Program
 from shardmill.transforms.review import allows_scalers, check_rows_per_key, label_statistics
+from shardmill.transforms.row_samples import RowSampler, RowSamples, fold_sums
 
 _Transform = TypeVar("_Transform", bound=beam.PTransform)
 
@@ -234,7 +235,9 @@ class FitAndApply(beam.PTransform):
         if label_statistics(program, {}):
             by_split = fitted_on | beam.ParDo(CountSplits()) | "Rows" >> _total(_add_splits)
             tables |= "Labels" >> Broadcast(Calling(_checked, program, split), by_split)
-        counts = fitted_on | beam.ParDo(NoteInputs(program)) | "Inputs" >> _total(_add_counts)
+        sampler = RowSampler.of(program, program.inputs.keys() - _derived(self._schema))
+        noted = fitted_on | beam.ParDo(NoteInputs(program, sampler))
+        counts = noted | "Inputs" >> _total(_add_counts)
         fitted = tables | "State" >> Broadcast(Calling(_state, program, self._expressions), counts)
         return Transformed(kept | "Apply" >> Broadcast(Apply(program), tables), fitted)
 
@@ -308,10 +311,14 @@ def begin_run(destination: Destination, temporary: str | None) -> None:
 def _compile(spec: RowsSpec, schema: pa.Schema) -> Program:
     fields = [field for field in flat_schema(schema) if field.name not in (ROW_ID, SPLIT)]
     types = {field.name: ColumnType.of(field.type) for field in fields}
-    derived = [field.name for field in fields if _DERIVED in (field.metadata or {})]
     return compile_program(
-        spec, types, derived=derived, read_lines=partial(read_lines, os.getcwd())
+        spec, types, derived=_derived(schema), read_lines=partial(read_lines, os.getcwd())
     )
+
+
+def _derived(schema: pa.Schema) -> list[str]:
+    """The columns that come from a file's name."""
+    return [field.name for field in flat_schema(schema) if _DERIVED in (field.metadata or {})]
 
 
 def _total(add: Callable[[Iterable[Any]], Any]) -> beam.PTransform:
@@ -352,12 +359,19 @@ def _add_counts(counts: Iterable[Any]) -> Any:
     return sum(counts, RowCounts())
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _SampledFit(Fitted):
+    """A fit on its way to `WriteDataset`, with the samples of its rows."""
+
+    samples: RowSamples = dataclasses.field(default_factory=dict)
+
+
 def _state(program: Program, expressions: dict[str, Any], tables: Any, counts: Any) -> Any:
     missing, with_nan = (
         frozenset(names & program.inputs.keys())
         for names in (counts.missing_inputs, counts.nan_inputs)
     )
-    return Fitted(program, tables, expressions, missing, with_nan)
+    return _SampledFit(program, tables, expressions, missing, with_nan, samples=counts.samples)
 
 
 def _writer_ranges(
@@ -385,11 +399,12 @@ def _commit(
 ) -> str:
     """Commit the shards. `origin` has the source and split of the rows that made `fitted`."""
     if not destination.is_committed():  # A runner may repeat this, and staging is then gone.
-        if fitted and any(node.op == FOLD_SUMS for node in fitted.program.graph.nodes):
+        if fitted and fold_sums(fitted.program):
             runs = [
-                RunRows.of(source, split, list_inputs(source)[1], None).with_digests()
-                for source, split in origin
+                RunRows.of(source, split, list_inputs(source)[1], None) for source, split in origin
             ]
+            runs = runs or [RunRows(files=[], source={}, split=None)]  # The rows came from no file.
+            runs = [run.with_content(fitted.samples) for run in runs]
             folder = locations.join(destination.staging, destination.fitted)
             FittedRows(train_rows=None, runs=runs).save_with_fit(folder)
         spec = {"output": output.model_dump(mode="json", exclude_defaults=True)}

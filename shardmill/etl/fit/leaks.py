@@ -1,36 +1,21 @@
-"""The guards against leaks that need a run's inputs, its statistics or the rows of an earlier fit.
+"""The guards against leaks that need a run's inputs, its statistics or an earlier fit's rows."""
 
-`target_encode` stores sums by fold, and not the rows. So a row that comes again is safe only if it
-is still in train, and in the fold that it had. Rows are known by their files.
-"""
-
-import hashlib
 import math
-import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
 
-from shardmill.core import locations
-from shardmill.core.errors import DataError, SpecError
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import ROW_ID
-from shardmill.dataset.commit.rules import PLACES, Intent
+from shardmill.dataset.commit.rules import Intent
 from shardmill.dataset.commit.store import stored_manifest
 from shardmill.dataset.fitted import Fitted
-from shardmill.dataset.manifest import MANIFEST, Manifest
+from shardmill.etl.counts import RowCounts
+from shardmill.etl.fit.fitted_rows import FittedRows, RunRows
 from shardmill.etl.job import Job
 from shardmill.etl.plan import Plan
 from shardmill.etl.steps.step import PARENT
 from shardmill.io.formats.format import Input
-from shardmill.io.storage import files
-from shardmill.io.storage.files import File
-from shardmill.spec.data import is_data
-from shardmill.spec.rows import SplitSpec
-from shardmill.spec.source import SourceSpec
-from shardmill.transforms.analyzers.target_encoding import FOLD_SUMS
 from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.review import (
     allows_scalers,
@@ -38,194 +23,9 @@ from shardmill.transforms.review import (
     check_rows_per_new_key,
     label_statistics,
 )
+from shardmill.transforms.row_samples import SAMPLED_GROUPS, RowSampler, RowSamples, fold_sums
 
-_FILE = "rows.json"
-_DIGESTED_FILES, _DIGESTED_BYTES = 32, 4 << 20
-
-
-class SeenFile(BaseModel):
-    """An input file of a run."""
-
-    file: File
-    split: str | None = TRAIN  # The split that the file came in, or None if that is unknown.
-    digest: str = ""  # A hash of the file's start, by which a copy is known. It may be empty.
-
-
-class RunRows(BaseModel):
-    """The files and keys that decide the folds and splits of one run's rows."""
-
-    files: list[SeenFile]  # In the order of the input.
-    source: dict[str, Any]  # The keys of the spec.
-    split: dict[str, Any] | None
-    partition: str | None = None  # The run's partition, if that is in the fit's own dataset.
-
-    @classmethod
-    def of(
-        cls,
-        source: SourceSpec,
-        split: SplitSpec | None,
-        inputs: Sequence[Input],
-        partition: str | None,
-    ) -> Self:
-        declared = {name: kind for name, kind in source.types.items() if source.declares(name)}
-        return cls(
-            files=[
-                SeenFile(file=file, split=given.split or TRAIN)
-                for given in inputs
-                for file in given.files
-            ],
-            source=_keys_of(source.model_copy(update={"types": declared})),
-            split=_keys_of(split) if split else None,
-            partition=partition,
-        )
-
-    def with_digests(self) -> Self:
-        """A copy with digests of some files, which are spread over all of them."""
-        run = self.model_copy(deep=True)
-        for seen in run.files[:: math.ceil(len(run.files) / _DIGESTED_FILES) or 1]:
-            seen.digest = _digest(seen.file)
-        return run
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keys of `source` that say how the files were read."""
-        return {key: value for key, value in self.source.items() if key not in PLACES}
-
-
-class FittedRows(BaseModel):
-    """The record, in a fit's folder, of the rows that it was fitted on."""
-
-    train_rows: int | None = 0  # None if it is not known.
-    runs: list[RunRows] = []  # The runs that added to the sums of a `target_encode`.
-
-    @classmethod
-    def of_fit(cls, folder: str) -> "FittedRows":
-        """The fit's record, or else what the manifest of its dataset still shows."""
-        path = locations.join(folder, _FILE)
-        try:
-            return cls.model_validate_json(files.read_bytes(path))
-        except FileNotFoundError:
-            return _from_manifest(folder)
-        except ValidationError as error:
-            raise DataError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-
-    def save_with_fit(self, folder: str) -> None:
-        content = self.model_dump_json(exclude_defaults=True)
-        files.write_bytes(locations.join(folder, _FILE), content.encode())
-
-    def check_folds_hold(self, now: RunRows, folds_by_place: bool) -> None:
-        """Refuse a run in which a row of the fit could be encoded from its own label."""
-        for run in self.runs:
-            if fault := next(_faults(run, now, folds_by_place), None):
-                advice = "Fit again, with `refit: all` or without `fitted`"
-                if now.partition:
-                    advice = "Fit again, with --overwrite and without --append"
-                raise SpecError(
-                    f"target_encode could give rows their own labels: {fault}. {advice}. Rows that "
-                    "the fit has not seen need a file and a partition of their own"
-                )
-
-
-def _faults(run: RunRows, now: RunRows, folds_by_place: bool) -> Iterator[str]:
-    for old_place, place, is_unchanged in _files_again(run, now):
-        old, new = run.files[old_place], now.files[place]
-        if not run.split and old.split not in (TRAIN, None):
-            continue  # The fit holds none of its labels.
-        name = "its source's rows" if is_data(old.file.path) else old.file.path
-        seen = f"the fit holds the labels of {name}"
-        if new.file.path != old.file.path:
-            seen += f", which {new.file.path} {'copies' if is_unchanged else 'replaces'}"
-        if folds_by_place:
-            seen_in_folds = f"{seen}, in folds by each row's place,"
-            if not is_unchanged:
-                yield f"{seen_in_folds} and the file has changed"
-            if place != old_place:
-                yield f"{seen_in_folds} and it was file {old_place + 1} but is now file {place + 1}"
-            if now.options != run.options:
-                yield f"{seen_in_folds} and `source` reads it in another way"
-        if now.split and _has_held_out_rows(now.split):
-            if now.split != run.split:
-                yield f"{seen}, and with another `split` some of its train rows leave train"
-            if "by" not in now.split and (now.options != run.options or not is_unchanged):
-                yield f"{seen}, whose rows are split by their content, which has changed"
-        is_given_as_before = not run.split and old.split is None and now.source == run.source
-        if not now.split and new.split != TRAIN and not is_given_as_before:
-            yield f"{seen}, and its rows are now in {new.split}"
-
-
-def _has_held_out_rows(split: dict[str, Any]) -> bool:
-    return SplitSpec.model_validate(split).names != (TRAIN,)
-
-
-def _files_again(run: RunRows, now: RunRows) -> Iterator[tuple[int, int, bool]]:
-    """For each file that may hold an earlier run's rows: both places, and if it is the same."""
-    by_path = {seen.file.path: place for place, seen in enumerate(run.files)}
-    by_stamp = {_stamp(seen.file): place for place, seen in enumerate(run.files) if not seen.digest}
-    by_digest = {seen.digest: place for place, seen in enumerate(run.files) if seen.digest}
-    sizes = {seen.file.size for seen in run.files if seen.digest}
-    gone, strangers = set(range(len(run.files))), []
-    for place, file in enumerate(seen.file for seen in now.files):
-        old_place, is_unchanged = by_path.get(file.path), True
-        if old_place is None:
-            old_place = by_stamp.get(_stamp(file))
-            if old_place is None and file.size in sizes:
-                old_place = by_digest.get(_digest(file))
-        elif (old := run.files[old_place]).file != file:
-            is_unchanged = file.size <= _DIGESTED_BYTES and old.digest == _digest(file)
-        if old_place is None:
-            strangers.append(place)
-        elif file.size:
-            gone.discard(old_place)
-            yield old_place, place, is_unchanged
-    # Where a partition is written again, a file under a new name stands for one that is gone.
-    replaced = [place for place in gone if run.split or run.files[place].split in (TRAIN, None)]
-    if replaced and now.partition and now.partition == run.partition:
-        for place in strangers:
-            if now.split or now.files[place].split == TRAIN:
-                yield min(replaced), place, False
-
-
-def _stamp(file: File) -> tuple[str, int, str]:
-    """A file's name, size and version, which stay when its folder is moved."""
-    return posixpath.basename(file.path), file.size, file.version
-
-
-def _digest(file: File) -> str:
-    if is_data(file.path):
-        return file.path + file.version
-    with files.open_file(file.path) as stream:
-        start = stream.read(_DIGESTED_BYTES)
-    return hashlib.sha256(b"%d:%b" % (file.size, start)).hexdigest()[:16]
-
-
-def _keys_of(section: BaseModel) -> dict[str, Any]:
-    return section.model_dump(mode="json", exclude_defaults=True)
-
-
-def _from_manifest(folder: str) -> FittedRows:
-    """The rows of the partitions that made or extended a fit that has no record of its own."""
-    dataset = posixpath.dirname(posixpath.dirname(folder.rstrip("/")))
-    if not files.exists(locations.join(dataset, MANIFEST)):
-        return FittedRows(train_rows=None)
-    manifest = Manifest.read(dataset)
-    makers = {
-        name: partition
-        for name, partition in manifest.partitions.items()
-        if posixpath.basename(partition.fit or manifest.fitted or "") == partition.run
-    }
-    runs = [
-        RunRows(
-            files=[SeenFile(file=file, split=None) for file in partition.inputs],
-            source=manifest.spec.get("source", {}),
-            split=manifest.spec.get("split"),
-            partition=name,
-        )
-        # Once the first partition has been replaced, any might hold its rows.
-        for name, partition in (makers or manifest.partitions).items()
-    ]
-    is_whole = len(makers) == 1 and not manifest.spec.keys() & {"fitted", "refit"}
-    train_rows = sum(partition.rows.written.get(TRAIN, 0) for partition in makers.values())
-    return FittedRows(train_rows=train_rows if is_whole else None, runs=runs)
+_APPENDED_GROUPS = 256  # A fit keeps a sample of each run that grew it, so those are smaller.
 
 
 def check_folds(plan: Plan, inputs: Sequence[Input], intent: Intent) -> None:
@@ -238,12 +38,19 @@ def check_folds(plan: Plan, inputs: Sequence[Input], intent: Intent) -> None:
         FittedRows.of_fit(plan.earlier_fit).check_folds_hold(now, bool({ROW_ID, PARENT} & {*folds}))
 
 
-def train_parents(rows: Rows) -> int:
-    """How many rows `explode` made this batch's train rows of. A row's parts are neighbours."""
-    if PARENT not in rows.columns:
-        return 0
-    parents = rows.columns[PARENT].values[rows.in_split(TRAIN)]
-    return int(np.count_nonzero(np.diff(parents))) + 1 if len(parents) else 0
+def check_rows_are_new(plan: Plan, intent: Intent, samples: RowSamples) -> None:
+    """Refuse what `check_folds` does, where only the content shows that the rows are the fit's."""
+    if plan.earlier_fit and _reused_fold_sums(plan):
+        FittedRows.of_fit(plan.earlier_fit).check_rows_are_new(samples, bool(intent.reused_fit))
+
+
+def note_for_guards(rows: Rows, counts: RowCounts, sampler: RowSampler | None) -> None:
+    """Add to the counts what the guards must know of a batch that is written."""
+    if sampler:
+        sampler.sample(rows, counts.samples, rows.columns.get(PARENT))
+    if PARENT in rows.columns:  # A row's parts are neighbours.
+        parents = rows.columns[PARENT].values[rows.in_split(TRAIN)]
+        counts.train_parents += int(np.count_nonzero(np.diff(parents))) + 1 if len(parents) else 0
 
 
 def check_label_statistics(
@@ -252,7 +59,7 @@ def check_label_statistics(
     """Refuse a statistic of a label that has few rows for each key.
 
     Args:
-        parents: After `explode`, the sum of `train_parents`.
+        parents: After `explode`, the rows that the train rows were made of.
     """
     if not (statistics := label_statistics(plan.program, plan.origins)):
         return
@@ -282,13 +89,10 @@ def check_label_statistics(
             check_rows_per_new_key(program, statistic, tables, known[position], train_rows * share)
 
 
-def record_rows(job: Job, train_rows: int) -> None:
+def record_rows(job: Job, train_rows: int, samples: RowSamples) -> None:
     """Leave with the run's fit what the guards of later runs need."""
     plan, intent = job.plan, job.destination.intent
-    sums, statistics = (
-        _fold_sums(plan),
-        label_statistics(plan.program, plan.origins),
-    )
+    sums, statistics = fold_sums(plan.program), label_statistics(plan.program, plan.origins)
     if not (sums or statistics) or (intent.reused_fit and not plan.spec.refit):
         return
     record = FittedRows()
@@ -298,21 +102,26 @@ def record_rows(job: Job, train_rows: int) -> None:
             record.runs = []
         for run in record.runs:
             run.partition = run.partition if intent.reused_fit else None
-    fitted_now = {position for phase in plan.phases for position in phase}
     if record.train_rows is not None and (plan.spec.refit or not plan.earlier_fit):
         record.train_rows += train_rows
-    if fitted_now.intersection(sums):
+    if _holds_new_labels(job):
         run = RunRows.of(plan.spec.source, plan.spec.split, job.inputs(), intent.partition)
-        record.runs.append(run.with_digests())
+        size = _APPENDED_GROUPS if record.runs else SAMPLED_GROUPS
+        record.runs.append(run.with_content({way: samples[way].cut(size) for way in samples}))
     record.save_with_fit(job.fitted_folder)
 
 
-def _fold_sums(plan: Plan) -> list[int]:
-    return [at for at in plan.program.analyzers if plan.program.graph[at].op == FOLD_SUMS]
+def _holds_new_labels(job: Job) -> bool:
+    """Whether the run has added to the sums of a `target_encode`. Known keys keep theirs."""
+    known, tables = _known(job.plan), job.statistics.all()
+    return any(
+        at not in known or tables[at].values["count"].sum() != known[at].values["count"].sum()
+        for at in fold_sums(job.plan.program)
+    )
 
 
 def _reused_fold_sums(plan: Plan) -> list[int]:
-    sums = _fold_sums(plan)
+    sums = fold_sums(plan.program)
     known = _known(plan) if sums else {}
     return [position for position in sums if position in known]
 

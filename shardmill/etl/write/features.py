@@ -11,7 +11,12 @@ from shardmill.core.rows import TRAIN, RowError, Rows
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.exchange.exchange import Exchange, KeyRange, Sent
 from shardmill.etl.fit.duplicates import with_repeats
-from shardmill.etl.fit.leaks import check_label_statistics, record_rows, train_parents
+from shardmill.etl.fit.leaks import (
+    check_label_statistics,
+    check_rows_are_new,
+    note_for_guards,
+    record_rows,
+)
 from shardmill.etl.job import Job
 from shardmill.etl.profiling import InputTally
 from shardmill.etl.progress import Advance
@@ -33,6 +38,7 @@ from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.listed_values import check_listed_values
 from shardmill.transforms.matching.rules import MATCHED
 from shardmill.transforms.program import Program
+from shardmill.transforms.row_samples import RowSampler
 
 
 def apply_and_pack(job: Job, task: ReadTask, advance: Advance) -> Iterator[tuple[int, Sent]]:
@@ -93,7 +99,8 @@ def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
     check_label_statistics(
         plan, job.destination.intent, job.statistics.all, train_rows, counts.train_parents
     )
-    record_rows(job, train_rows)
+    check_rows_are_new(plan, job.destination.intent, counts.samples)
+    record_rows(job, train_rows, counts.samples)
     if not census.features:
         empty, _ = program.apply(program.no_rows(), job.statistics.all())
         columns = _preprocess(job, empty).columns
@@ -105,7 +112,7 @@ def _features(job: Job, task: ReadTask, counts: RowCounts, advance: Advance) -> 
     program = job.plan.program
     batches = read_task(job, task, job.plan.apply_columns, counts, advance)
     for rows, tables in with_repeats(job, task, batches, job.statistics.all()):
-        yield apply_features(program, rows, tables, counts)
+        yield apply_features(program, rows, tables, counts, job.plan.sampler)
 
 
 def _preprocess(job: Job, rows: Rows) -> Rows:
@@ -119,14 +126,22 @@ def _preprocess(job: Job, rows: Rows) -> Rows:
     return replace(rows, columns=outputs | weight)
 
 
-def apply_features(program: Program, rows: Rows, tables: Tables, counts: RowCounts) -> Rows:
+def apply_features(
+    program: Program,
+    rows: Rows,
+    tables: Tables,
+    counts: RowCounts,
+    sampler: RowSampler | None = None,
+) -> Rows:
     """The features of the rows that pass the filters on statistics."""
     rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
     for name in (name for name in rows.columns if name.startswith(MATCHED)):
         for split, count in rows.count_by_split(rows.columns[name].values).items():
             counts.matched[split, name.removeprefix(MATCHED)] += count
-    inputs = rows.select(name for name in rows.columns if not name.startswith("shardmill:"))
-    counts.train_parents += train_parents(rows)
+    note_for_guards(rows, counts, sampler)
+    inputs = rows.select(
+        name for name in program.apply_columns if not name.startswith("shardmill:")
+    )
     note_inputs(inputs, counts)
     counts.inputs += InputTally.of(inputs)
     add_failures(counts.failed_checks, check_rows(program, rows, tables))
