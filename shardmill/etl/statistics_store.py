@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from shardmill.core import locations
+from shardmill.core.allocators import make_room
 from shardmill.dataset.fitted import Fitted, save_statistic
 from shardmill.etl.plan import Plan
 from shardmill.io.storage import mapped
@@ -42,6 +43,7 @@ class _Derivations:
         identity = table.keys_digest() if name == INDEX else (position, name)
         file = f"derived-{hashlib.sha256(repr(identity).encode()).hexdigest()}"
         if file not in self._loaded:
+            make_room(table.nbytes)
             self._loaded[file] = self._scratch.share(file, compute)
         mapped.release(table.values.values())  # Batches read only what is derived.
         return self._loaded[file]

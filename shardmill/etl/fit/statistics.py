@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from shardmill.core.allocators import make_room
 from shardmill.core.schema import Schema
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.exchange.exchange import Delivery, Exchange, KeyRange, Sent, even_key_ranges
@@ -206,6 +207,7 @@ def _arranged(job: Job, parts: list[Concluded]) -> FinishedTables:
     if position is None:
         small = parts[0].tables.load()
         return {at: graph[at].analyzer.arrange(small.pop(at)) for at in list(small)}
+    make_room(sum(part.tables.size for part in parts))
     tables = (part.tables.load()[position] for part in parts)
     rows = sum(part.rows for part in parts)
     return {position: graph[position].analyzer.arrange_parts(tables, rows)}
