@@ -40,10 +40,15 @@ class TaskSizes:
         share = min(total // 8, left * 2 // 3) // self.workers
         return min(max(share, self.smallest), self.largest)
 
+    def parts(self, size: int, total: int) -> int:
+        """Among how many workers to share a piece that would otherwise keep the rest waiting."""
+        return max(round(size / max(total // self.workers, self.smallest)), 1)
+
 
 def group_pieces(pieces: Iterable[Piece], sizes: TaskSizes, total: int) -> list[list[Piece]]:
     """The pieces of each task, in input order. There is a task even if there are no pieces."""
     ordered = sorted(pieces, key=lambda piece: (piece.input.ordinal, piece.start))
+    ordered = [part for piece in ordered for part in piece.divided(sizes.parts(piece.size, total))]
     groups: list[list[Piece]] = [[]]
     size, left = 0, sum(piece.size for piece in ordered)
     for piece in ordered:

@@ -28,14 +28,15 @@ class Result:
         return [(bad.record, bad.cause) for bad in self.rejected]
 
 
-def read(files=None, *, piece_bytes=1 << 30, names=None, collect=False, **options):
+def read(files=None, *, piece_bytes=1 << 30, parts=1, names=None, collect=False, **options):
     source, inputs = Source.open(SourceSpec.model_validate({"files": files, **options}))
     strict, names = names is None, list(source.schema) if names is None else names
     types = {name: str(kind) for name, kind in source.schema.items()}
     result = Result(types, {name: [] for name in names}, [], [], [], [], [], 0, source.derived)
     reject = result.rejected.append if collect else fail
     for listed in inputs:
-        for piece in source.cut(listed, piece_bytes):
+        pieces = source.cut(listed, piece_bytes)
+        for piece in (part for whole in pieces for part in whole.divided(parts)):
             result.pieces += 1
             for chunk in source.read(piece, names, strict=strict, reject=reject):
                 assert list(chunk.columns) == names

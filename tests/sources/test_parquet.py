@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import DataError
+from shardmill.io.formats.arrow import row_groups
 from shardmill.io.formats.arrow.parquet import ParquetFormat
 from shardmill.io.storage import files
 from tests.sources.reading import read, read_any_cut, write
@@ -115,6 +116,27 @@ def test_damage_costs_a_row_group_or_a_file(tmp_path):
     result = read_any_cut(tmp_path, collect=True)
     assert result.columns["id"] == result.records == [*range(10), *range(20, 30)]
     assert result.faults == [(10, "damaged file"), (0, "damaged file")]
+    divided = read(tmp_path, parts=4, collect=True)
+    assert divided.columns == result.columns
+    assert [(bad.record, bad.count) for bad in divided.rejected[:-1]] == [(10, 5), (15, 5)]
+
+
+@pytest.mark.parametrize("names", [None, []])
+@pytest.mark.parametrize("parts", [2, 7, 1000])
+def test_workers_share_row_groups(tmp_path, monkeypatch, parts, names):
+    monkeypatch.setattr(row_groups, "_MAX_BATCH_ROWS", 8)
+    columns = {
+        "id": list(range(60)),
+        "word": [None if n % 7 == 0 else f"w{n % 3}" for n in range(60)],
+        "list": [list(range(n % 4)) for n in range(60)],
+        "pair": [{"a": n, "b": [n, -n]} for n in range(60)],
+        "time": [datetime(2024, 1, 1, 0, n) for n in range(60)],
+    }
+    options = {"row_group_size": 50, "use_deprecated_int96_timestamps": True}
+    path = save(tmp_path / "a.parquet", columns, **options)
+    whole, divided = read(path, names=names), read(path, names=names, parts=parts)
+    assert (whole.pieces, divided.pieces) == (1, min(parts, 60))
+    assert divided.records == list(range(60)) and divided.columns == whole.columns
 
 
 def test_a_failed_read_is_not_damage(tmp_path, monkeypatch):

@@ -78,6 +78,10 @@ class Piece:
     first_record: int
     size: int  # About how many bytes of the file it covers.
 
+    def divided(self, parts: int) -> list["Piece"]:
+        """Up to so many smaller pieces, if their format can make them by repeating some work."""
+        return [self]
+
 
 @dataclass(frozen=True)
 class ReadRequest:

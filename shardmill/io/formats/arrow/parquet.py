@@ -7,8 +7,8 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from itertools import count, repeat
+from dataclasses import dataclass, replace
+from itertools import count, pairwise, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from shardmill.io.formats.arrow.decoder import Arrays, ArrowDecoder, blanks, con
 from shardmill.io.formats.arrow.row_groups import DamageError, RowGroups, open_row_groups
 from shardmill.io.formats.bad_records import BadRecord, leave_out
 from shardmill.io.formats.format import (
+    RECORD_BITS,
     Chunk,
     Format,
     Input,
@@ -34,6 +35,21 @@ from shardmill.spec.source import SourceSpec
 _log = logging.getLogger(__name__)
 _MAGIC = b"PAR1"
 _SAMPLE_ROWS, _SAMPLE_BYTES = 1000, 64 << 20
+
+
+@dataclass(frozen=True)
+class _GroupsPiece(Piece):
+    """Some row groups, or a share of their rows. The rows before that share are decoded in vain."""
+
+    rows: int
+    share: range = range(1 << RECORD_BITS)  # Of records.
+
+    def divided(self, parts: int) -> list[Piece]:
+        if (parts := min(parts, self.rows)) < 2:
+            return [self]
+        bounds = [self.first_record + self.rows * part // parts for part in range(parts + 1)]
+        size = self.size // parts
+        return [replace(self, size=size, share=range(*share)) for share in pairwise(bounds)]
 
 
 class ParquetFormat(Format):
@@ -78,23 +94,26 @@ class ParquetFormat(Format):
         return schemas
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
-        pieces = []
+        pieces: list[Piece] = []
         try:
             with open_row_groups(source.path) as file:
                 groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
         except DamageError:
-            return [Piece(source, 0, 0, 0, source.size)] if source.size else []
+            return [_GroupsPiece(source, 0, 0, 0, source.size, 0)] if source.size else []
         start = first = rows = size = 0
         for index, group in enumerate(groups):
             rows, size = rows + group.num_rows, size + group.total_byte_size
-            if size >= piece_bytes or index == len(groups) - 1:
-                share = source.size * (rows - first) // max(file.metadata.num_rows, 1)
-                pieces.append(Piece(source, start, index + 1, first, share))
+            # A short last group stays with the one before it, so that the pieces are alike.
+            is_near_end = 4 * (file.metadata.num_rows - rows) < rows - first
+            if (size >= piece_bytes and not is_near_end) or index == len(groups) - 1:
+                stored = source.size * (rows - first) // max(file.metadata.num_rows, 1)
+                pieces.append(_GroupsPiece(source, start, index + 1, first, stored, rows - first))
                 start, first, size = index + 1, rows, 0
         return pieces
 
     def read(self, piece: Piece, request: ReadRequest) -> Iterator[Chunk]:
         """The piece's rows. Damage costs the rest of its row group, or in the footer the file."""
+        assert isinstance(piece, _GroupsPiece)
         path, group, group_start = piece.input.path, piece.start, piece.first_record
         while True:
             record, rows = group_start, None
@@ -103,14 +122,19 @@ class ParquetFormat(Format):
                     names = self._stored_names(file.fields, request, piece.input)
                     while group < piece.stop:
                         rows = file.metadata.row_group(group).num_rows
-                        for length, arrays, exact in self._batches(file, group, names, request):
+                        record = max(group_start, piece.share.start)
+                        stop = min(group_start + rows, piece.share.stop)
+                        own = range(record - group_start, stop - group_start)
+                        for length, arrays, exact in self._batches(
+                            file, group, own, names, request
+                        ):
                             records = np.arange(record, record + length)
                             yield self._decoder.chunk(arrays, exact, records, path, request)
                             record += length
                         group, group_start = group + 1, group_start + rows
                 return
             except DamageError as error:
-                lost = None if rows is None else group_start + rows - record
+                lost = None if rows is None else stop - record
                 request.reject(_damage(piece.input, record, lost, error))
                 if rows is None:
                     return
@@ -156,20 +180,26 @@ class ParquetFormat(Format):
         return names
 
     def _batches(
-        self, file: RowGroups, group: int, names: list[str], request: ReadRequest
+        self, file: RowGroups, group: int, own: range, names: list[str], request: ReadRequest
     ) -> Iterator[tuple[int, Arrays, Arrays]]:
-        """Each batch's length, its columns, and those that hold INT96 times in nanoseconds."""
+        """For some rows of a group: each batch's length, its columns, and its INT96 times in ns."""
+        if not own:
+            return
         widest = request.batch_bytes // (8 * sum(k.width for k in request.columns.values()) or 1)
         step, coded = file.batching(group, names, request.batch_bytes)
         step = max(1, min(step, widest))
         if not names:
-            rows = file.metadata.row_group(group).num_rows
-            yield from ((min(step, rows - start), {}, {}) for start in range(0, rows, step))
+            yield from ((min(step, own.stop - start), {}, {}) for start in own[::step])
             return
-        int96 = file.int96_names(names)
+        int96, start = file.int96_names(names), 0
         exact = file.nanosecond_batches(step, int96, group) if int96 else repeat(pa.table({}))
         for batch, times in zip(file.batches(step, names, [group], coded), exact, strict=False):
-            yield batch.num_rows, nested.leaves(batch), nested.leaves(times)
+            kept = slice(max(own.start - start, 0), own.stop - start)
+            start += batch.num_rows
+            if length := batch[kept].num_rows:
+                yield length, nested.leaves(batch[kept]), nested.leaves(times[kept])
+            if start >= own.stop:
+                return
 
 
 def _as_in_table(arrays: Arrays, table: pa.Schema) -> Arrays:
