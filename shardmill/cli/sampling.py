@@ -28,7 +28,7 @@ from shardmill.report.text import percent, size, table
 from shardmill.transforms.matching.gathering import NameRecord, join_in_memory
 from shardmill.transforms.matching.keys import left_block, right_block
 from shardmill.transforms.matching.rules import MATCHED
-from shardmill.transforms.matching.table import SortedTable
+from shardmill.transforms.matching.table import LoadedTable
 
 SOURCE_BYTES = 32 << 20
 _TABLE_BYTES = 256 << 20  # How much of a large table is searched for the sample's keys.
@@ -42,7 +42,7 @@ class SampledTables:
         self._inputs = {SOURCE: inputs, **plan.join_inputs}  # By `SteppedTable.result`.
         self._partial: set[str] = set()  # The tables that are made of only some of the rows.
         self._counts: dict[str, RowCounts] = {}
-        self._sorted: dict[Join, SortedTable] = {}
+        self._sorted: dict[Join, LoadedTable] = {}
         self._rows, self._matched = Counter[Join](), Counter[Join]()
         self._ignore: Reject = fail if plan.spec.on_error == "fail" else ignore
         for stage in plan.stages:
@@ -105,7 +105,7 @@ class SampledTables:
         if not sample.is_whole or rights & self._partial:
             self._partial.add(result)
 
-    def _load(self, join: Join, left: SteppedTable) -> SortedTable:
+    def _load(self, join: Join, left: SteppedTable) -> LoadedTable:
         """The right rows that have a key of the left sample, or all if that is not staged."""
         right, keys, needed = self.sample(join.table.made, is_right=True), None, []
         if left.result in self._inputs:
@@ -121,7 +121,7 @@ class SampledTables:
                 needed.append(block)
         if not right.is_whole:
             self._partial.add(f"right of {join.key}")
-        return SortedTable.of(join, needed)
+        return LoadedTable.of(join, needed)
 
     def _naming(self, of: SteppedTable) -> NameRecord:
         return partial(record_of, of.source, self._inputs[of.result])

@@ -1,6 +1,6 @@
 """A join's table as a caller gives it: indexed once, and matched with the job's own code."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -8,9 +8,8 @@ import numpy as np
 
 from shardmill.core.columns import Column, offsets_of
 from shardmill.core.errors import DataError, SpecError
-from shardmill.core.kernels.compiler import IntRows, Ints
+from shardmill.core.kernels.compiler import IntRows
 from shardmill.core.kernels.ordered import flip_negatives
-from shardmill.core.kernels.spans import compact
 from shardmill.core.rows import RowError, Rows, values_text
 from shardmill.core.schema import FLOATS
 from shardmill.serving.arrays import read_batch
@@ -29,28 +28,12 @@ from shardmill.transforms.matching.keys import (
 from shardmill.transforms.matching.matches import Matches, match
 from shardmill.transforms.matching.rules import JoinRules
 from shardmill.transforms.matching.searching import find_spans
-from shardmill.transforms.matching.table import SortedTable
+from shardmill.transforms.matching.table import LoadedTable
 
 Ties = Literal["earlier"] | None
 
 _FIRST, _LAST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 _FIRST_REQUEST_ID = 1 << 62  # Requests stand after every row of a table.
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _UnpackedTable(SortedTable):
-    """A sorted table that holds columns. For a few rows, unpacking costs more than matching."""
-
-    unpacked: dict[str, Column]
-
-    @classmethod
-    def from_packed(cls, rules: JoinRules, table: SortedTable) -> "_UnpackedTable":
-        unpacked = table.columns(rules, np.arange(len(table.words)))
-        return cls(**vars(replace(table, data=np.zeros(0, np.uint8))), unpacked=unpacked)
-
-    def columns(self, rules: JoinRules, rows: Ints) -> dict[str, Column]:
-        # Without `compact`, text would bring the whole table's strings along.
-        return {name: compact(self.unpacked[name].take(rows)) for name in rules.carried}
 
 
 class IndexedTable:
@@ -69,12 +52,10 @@ class IndexedTable:
             raise DataError(f"tables[{rules.name!r}], {in_row(error)}") from None
         except (DataError, SpecError) as error:
             raise type(error)(f"tables[{rules.name!r}]: {error}") from None
-        packed = SortedTable.of(rules, [right_block(rules, kept)])
-        self._table = _UnpackedTable.from_packed(rules, packed)
-        whole: SortedTable = self._table
+        whole = self._table = LoadedTable.of(rules, [right_block(rules, kept)])
         if periods and len(kept) < len(rows):
             bare = replace(rules, columns={}, totals={})
-            whole = SortedTable.of(bare, [right_block(bare, rows)])
+            whole = LoadedTable.of(bare, [right_block(bare, rows)])
         self._series = periods and _Series(rules, whole, periods)
 
     def join(
@@ -135,7 +116,7 @@ class IndexedTable:
 class _Series:
     """The periods of a table that `every` made, in which each key has every period."""
 
-    def __init__(self, rules: JoinRules, table: SortedTable, spec: GroupSpec) -> None:
+    def __init__(self, rules: JoinRules, table: LoadedTable, spec: GroupSpec) -> None:
         assert rules.right_time and spec.every is not None
         self._rules, self._table, self._every = rules, table, spec.every
         self._periods = periods_of(spec.every, spec.tz, rules.right_schema[rules.right_time].dtype)

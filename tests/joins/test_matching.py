@@ -137,6 +137,21 @@ def test_every_form_matches_a_loop(tmp_path, strategy, seed):
                 assert found[f"{name} {key}"] == wanted, (row, join, key)
 
 
+@pytest.mark.parametrize("ties", [{}, {"ties": "input_order"}])
+@pytest.mark.parametrize("directions", [("after", "before"), ("before", "after")])
+def test_self_joins_that_share_a_sort_match_a_loop(tmp_path, strategy, directions, ties):
+    left = events(np.random.default_rng(0), 300)
+    joins = {way: {"by": "k", way: {"t": "t"}, "rows": "all"} | ties for way in directions}
+    features = {way: f"{way}.id" for way in directions}
+    source = {"files": save(tmp_path, "left", left)}
+    job = prepared(
+        tmp_path, LocalExchange, source=source, join=joins, features=features, labels=[*features]
+    )
+    for row, found in zip(left, features_of(job), strict=True):
+        for way, join in joins.items():
+            assert found[way] == [match["id"] for match in matches_of(row, left, join, True)]
+
+
 @pytest.mark.parametrize("direction", ["as_of", "before", "after"])
 def test_look_ups_and_times_match_pandas(tmp_path, strategy, direction):
     rng = np.random.default_rng(0)

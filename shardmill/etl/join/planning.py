@@ -24,6 +24,7 @@ from shardmill.spec.whole import Spec
 from shardmill.transforms.compiler import compile_program
 from shardmill.transforms.joined import JoinedColumn
 from shardmill.transforms.matching.checking import as_kind, rules_of
+from shardmill.transforms.matching.gathering import fixed_bytes
 from shardmill.transforms.program import Program
 
 # A table that every worker loads has at most so many bytes in its files, and once it is sorted.
@@ -115,8 +116,11 @@ def _fits_in_memory(table: JoinTable, joins: list[Join]) -> bool:
     with reading_table(table.made.place):
         values = source.decoded_bytes(inputs, [counted]) // kinds[counted].numpy.itemsize
         size = sum(source.decoded_bytes(inputs, join.carried) for join in joins if join.carried)
+    rows = values // kinds[counted].width
+    # A missing tensor takes no room in its file, and all of it in a column.
+    size = max(size, rows * sum(fixed_bytes(join.carried.values()) for join in joins))
     row_bytes = sum(_ROW_BYTES + _WORD_BYTES * sum(join.summed.values()) for join in joins)
-    return size + values // kinds[counted].width * row_bytes <= _SORTED_BYTES
+    return size + rows * row_bytes <= _SORTED_BYTES
 
 
 def _join(

@@ -16,12 +16,12 @@ from shardmill.core.kernels.compiler import Ints
 from shardmill.core.packing import pack_columns, spread, unpack_columns
 from shardmill.core.rows import Rows
 from shardmill.core.schema import Schema
-from shardmill.etl.join.tables import Join
+from shardmill.etl.join.tables import Join, left_side_of
 from shardmill.io.storage import files
 from shardmill.transforms.matching import gathering
-from shardmill.transforms.matching.keys import ID_WORD, LEFT, sides_of, words_of
+from shardmill.transforms.matching.keys import ID_WORD, sides_of, words_of
 from shardmill.transforms.matching.matches import match
-from shardmill.transforms.matching.table import SortedTable, grow_trees, ranks_within_keys
+from shardmill.transforms.matching.table import PackedTable, grow_trees, ranks_within_keys
 
 MEMORY_BYTES = 8 << 20
 
@@ -78,6 +78,7 @@ def join_range(
 ) -> Iterator[Block]:
     """The columns that the left rows gain, keyed by their ids, from one range of a lane."""
     carried = {join.own_time: left_schema[join.own_time] for join in joins if join.own_time}
+    left_side = left_side_of(joins)
     with ExitStack() as stack:
         tables = [stack.enter_context(closing(_SpooledTable(join))) for join in joins]
         for block in blocks:
@@ -86,7 +87,7 @@ def join_range(
             for side, table in enumerate(tables):
                 for rows in _in_parts(order[sides == side]):
                     table.append(block.take(rows))
-            for rows in _in_parts(order[sides == LEFT]):
+            for rows in _in_parts(order[sides == left_side]):
                 yield from _results(tables, carried, name_record, block.take(rows))
             for table in tables:
                 table.keep_last_key()
@@ -154,14 +155,14 @@ class _SpooledTable:
             self._ranks.append(ranks)
             for tree in self._trees.values():
                 tree.append(np.zeros((2 * len(block), tree.view().shape[1])))
-            grow_trees(self.join, self.view().trees, block, ranks)
+            carried = unpack_columns(self.join.carried, block.data, block.offsets[:-1])
+            grow_trees(self.join, self.view().trees, carried, ranks)
 
-    def view(self) -> SortedTable:
+    def view(self) -> PackedTable:
         """The rows so far. The result holds the spools' pages, so it should be dropped soon."""
         trees = {name: tree.view() for name, tree in self._trees.items()}
-        return SortedTable(
-            self._words.view(), self._offsets.view(), self._data.view(), self._ranks.view(), trees
-        )
+        words, offsets, ranks = self._words.view(), self._offsets.view(), self._ranks.view()
+        return PackedTable(words, offsets, ranks, trees, None, self.join.carried, self._data.view())
 
     def keep_last_key(self) -> None:
         """Forget the other keys' rows. The last key either began in the last block, or is alone."""

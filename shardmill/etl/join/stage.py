@@ -17,7 +17,7 @@ from shardmill.etl.exchange.exchange import Delivery, KeyRange, Sent, even_key_r
 from shardmill.etl.findings import TaskIds, task_ranges
 from shardmill.etl.job import Job
 from shardmill.etl.join import sorted_join
-from shardmill.etl.join.tables import Join, Joining, in_table, reading_table
+from shardmill.etl.join.tables import Join, Joining, in_table, left_side_of, reading_table
 from shardmill.etl.progress import Advance
 from shardmill.etl.read.bad_rows import (
     Quarantine,
@@ -32,8 +32,8 @@ from shardmill.etl.tasks import ReadTask
 from shardmill.io.formats.bad_records import BadRecord, Reject, fail, ignore
 from shardmill.io.formats.format import Input
 from shardmill.spec.join import place_text
-from shardmill.transforms.matching.keys import filter_right, left_block, right_block
-from shardmill.transforms.matching.table import SortedTable
+from shardmill.transforms.matching.keys import LEFT, filter_right, left_block, right_block
+from shardmill.transforms.matching.table import LoadedTable
 
 _Filtered = tuple[Rows, dict[Join, Rows]]  # A batch, and the rows that pass each join's filter.
 
@@ -189,7 +189,7 @@ def _load(job: Job, joins: list[Join], batches: Iterable[_Filtered]) -> None:
         for join, rows in kept.items():
             blocks[join].append(right_block(join, rows))
     for join in joins:
-        job.scratch.save(f"loaded-{join.key}", SortedTable.of(join, blocks.pop(join)))
+        job.scratch.save(f"loaded-{join.key}", LoadedTable.of(join, blocks.pop(join)))
 
 
 def _blocks(
@@ -203,7 +203,7 @@ def _blocks(
                 for side, join in enumerate(joins)
                 if join in kept
             ]
-            if sends_left:
+            if sends_left and left_side_of(joins) == LEFT:
                 blocks.append(left_block(joins, rows)[0])
             for block in blocks:
                 facts.lane_bytes[lane] += block.footprint

@@ -22,6 +22,7 @@ from shardmill.io.storage import files
 from shardmill.spec.join import JoinSpec, table_name
 from shardmill.spec.variables import SpecKeys
 from shardmill.spec.whole import Spec
+from shardmill.transforms.matching.keys import LEFT
 from shardmill.transforms.matching.rules import JoinRules
 
 # Not in a path, such as raw/source.csv, nor in the name of a step.
@@ -105,6 +106,21 @@ class Joining:
             if not join.table.is_loaded:
                 lanes.setdefault(join.lane, []).append(join)
         return {f"join-{joins[0].key}": joins for joins in lanes.values()}
+
+
+def left_side_of(joins: list[Join]) -> int:
+    """The side that a lane's left rows come on: their own, or else that of its last join.
+
+    A self join's right rows are the left ones too, if it compares each column with itself and
+    filters nothing. If it also looks only backwards, a row's matches all arrive before that row.
+    """
+    last = joins[-1]
+    pairs = [*last.spec.keys.items(), (last.left_time, last.right_time)]
+    is_same = last.table.is_source and not last.filter.filters
+    is_same = is_same and all(left == right for left, right in pairs)
+    if is_same and last.spec.direction == "before" and not any(join.own_time for join in joins):
+        return len(joins) - 1
+    return LEFT
 
 
 PlanTable = Callable[[SpecKeys, Source, list[Input]], SteppedTable]  # Plans a table's steps.

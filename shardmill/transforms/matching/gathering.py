@@ -17,7 +17,7 @@ from shardmill.transforms.matching import totals
 from shardmill.transforms.matching.keys import ID_WORD, left_block, words_of
 from shardmill.transforms.matching.matches import Matches, match
 from shardmill.transforms.matching.rules import MATCHED, JoinRules
-from shardmill.transforms.matching.table import SortedTable, as_items
+from shardmill.transforms.matching.table import LoadedTable, SortedTable, as_items
 
 PART_BYTES = 16 << 20
 _ITEM_BYTES = 24  # What gathering one right row takes beside its bytes.
@@ -26,7 +26,7 @@ NameRecord = Callable[[int], tuple[str, int]]  # The file and record of a right 
 
 
 def join_in_memory(
-    rules: JoinRules, right: SortedTable, name_record: NameRecord, batches: Iterable[Rows]
+    rules: JoinRules, right: LoadedTable, name_record: NameRecord, batches: Iterable[Rows]
 ) -> Iterator[Rows]:
     """The left rows with the join's columns, in order. A batch that grows large comes in parts."""
     for rows in batches:
@@ -40,7 +40,7 @@ def join_in_memory(
 def unmatched_row(rules: JoinRules) -> dict[str, Column]:
     """The join's columns for one left row that matches nothing."""
     nothing = Matches(*np.zeros((3, 1), np.int64))
-    return Gatherer(rules, SortedTable.of(rules, []), nothing, lambda _: ("", 0)).columns(slice(1))
+    return Gatherer(rules, LoadedTable.of(rules, []), nothing, lambda _: ("", 0)).columns(slice(1))
 
 
 def fixed_bytes(kinds: Iterable[ColumnType]) -> int:
@@ -50,8 +50,9 @@ def fixed_bytes(kinds: Iterable[ColumnType]) -> int:
 
 def in_parts(gatherers: list["Gatherer"]) -> Iterator[tuple[slice, dict[str, Column]]]:
     """The joins' columns, for so few left rows at a time that long lists fit in memory."""
-    sizes = np.cumsum(sum(gatherer.sizes() for gatherer in gatherers))
-    starts = np.flatnonzero(np.diff(sizes // PART_BYTES, prepend=-1)).tolist() or [0]
+    sizes, starts = np.cumsum(sum(gatherer.sizes() for gatherer in gatherers)), [0]
+    if len(sizes) and sizes[-1] >= PART_BYTES:
+        starts = np.flatnonzero(np.diff(sizes // PART_BYTES, prepend=-1)).tolist()
     for start, stop in pairwise([*starts, len(sizes)]):
         rows = slice(start, stop)
         columns: dict[str, Column] = {}
@@ -76,6 +77,10 @@ class Gatherer:
             raise self._two_matches(int(matches.starts[several[0]]))
         if not rules.columns:
             return np.zeros(len(matches.starts), np.int64)
+        kinds = [rules.right_schema[name] for name in rules.columns.values()]
+        is_even = not any(kind.is_list or kind.dtype == "bytes" for kind in kinds)
+        if is_even and rules.spec.rows is None:
+            return np.full(len(matches.starts), fixed_bytes(kinds) + _ITEM_BYTES)
         sizes = offsets[matches.stops] - offsets[matches.starts]
         if sizes.max(initial=0) > 2 * rules.max_row_bytes:  # Packing at most doubles a value.
             raise DataError(
@@ -85,8 +90,7 @@ class Gatherer:
             )
         # A missing tensor takes no room while it is packed, and all of it in a column.
         items = 1 if rules.spec.rows is None else matches.counts
-        item_bytes = fixed_bytes(rules.right_schema[name] for name in rules.columns.values())
-        return np.maximum(sizes, items * item_bytes) + _ITEM_BYTES * matches.counts
+        return np.maximum(sizes, items * fixed_bytes(kinds)) + _ITEM_BYTES * matches.counts
 
     def columns(self, rows: slice) -> dict[str, Column]:
         """The columns of `rules.results`, for some of the left rows."""
@@ -98,7 +102,7 @@ class Gatherer:
         if not self.rules.columns:
             return {}
         positions, offsets = matches.positions()
-        found, results = self.right.columns(self.rules, positions), {}
+        found, results = self.right.columns(self.rules.columns.values(), positions), {}
         for result, name in self.rules.columns.items():
             column = found[name]
             if self.rules.spec.rows is not None:
@@ -131,7 +135,7 @@ class Gatherer:
         if dtype not in FLOATS and (with_gaps := np.flatnonzero(has_gaps)).size:
             # Building the first such list raises the error that names the missing value.
             positions, _ = matches[with_gaps[0] : with_gaps[0] + 1].positions()
-            self._items(name, self.right.columns(self.rules, positions)[name], positions)
+            self._items(name, self.right.columns([name], positions)[name], positions)
         if (wrapped := np.flatnonzero(totals.overflows(operation, dtype, nodes))).size:
             place = self._record(int(matches.starts[wrapped[0]]))
             raise DataError(f"{place}: from here on, the sum of {name} overflows int64")
@@ -151,8 +155,9 @@ class Gatherer:
         return items
 
     def _two_matches(self, first: int) -> DataError:
-        row = self.right.columns(self.rules, np.array([first]))
-        key = values_text([row[name] for name in self.rules.spec.keys.values()])
+        names = self.rules.spec.keys.values()
+        row = self.right.columns(names, np.array([first]))
+        key = values_text([row[name] for name in names])
         return DataError(
             f"join.{self.rules.name}: the key {key} matches both {self._record(first)} and "
             f"{self._record(first + 1)}; choose one with its `filter` or a time, or set its `rows` "

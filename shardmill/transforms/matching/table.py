@@ -1,5 +1,7 @@
 """The right table of a join, sorted by key and time."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +11,9 @@ from numpy.typing import NDArray
 from shardmill.core.blocks import Block
 from shardmill.core.columns import Column
 from shardmill.core.kernels.compiler import Bytes, IntRows, Ints
+from shardmill.core.kernels.spans import compact
 from shardmill.core.packing import unpack_columns
-from shardmill.core.schema import FLOATS
+from shardmill.core.schema import FLOATS, Schema
 from shardmill.transforms.matching import totals
 from shardmill.transforms.matching.keys import words_of
 from shardmill.transforms.matching.rules import JoinRules
@@ -20,18 +23,40 @@ Trees = dict[str, NDArray[Any]]  # The nodes of the totals, by column.
 
 
 @dataclass(frozen=True, eq=False)
-class SortedTable:
-    """Packed right rows in the order of their words, with the trees that give their totals."""
+class SortedTable(ABC):
+    """Right rows in the order of their words, with the trees that give their totals."""
 
     words: IntRows
-    offsets: Ints  # Row `i` starts at `data[offsets[i] - offsets[0]]`.
-    data: Bytes
+    offsets: Ints  # Packed, row `i` takes `offsets[i + 1] - offsets[i]` bytes.
     ranks: Ints  # Of each row within its key, if there are trees.
     trees: Trees
-    directory: Directory | None = None  # Left rows that come in order need none.
+    directory: Directory | None  # Left rows that come in order need none.
+
+    @abstractmethod
+    def columns(self, names: Iterable[str], rows: Ints) -> dict[str, Column]:
+        """Some of the carried columns, of the rows at these positions."""
+
+
+@dataclass(frozen=True, eq=False)
+class PackedTable(SortedTable):
+    """A part of a large table, whose rows are still packed as the exchange brought them."""
+
+    carried: Schema
+    data: Bytes  # From `offsets[0]`.
+
+    def columns(self, names: Iterable[str], rows: Ints) -> dict[str, Column]:
+        found = unpack_columns(self.carried, self.data, self.offsets[rows] - self.offsets[0])
+        return {name: found[name] for name in names}
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedTable(SortedTable):
+    """A whole table in memory, for left rows that come in any order."""
+
+    carried: dict[str, Column]
 
     @classmethod
-    def of(cls, rules: JoinRules, blocks: list[Block]) -> "SortedTable":
+    def of(cls, rules: JoinRules, blocks: list[Block]) -> "LoadedTable":
         """A table from the results of `right_block`, in any order. `blocks` is emptied."""
         no_rows = Block(
             np.zeros(0, np.uint64),
@@ -42,15 +67,16 @@ class SortedTable:
         block = Block.sorted(blocks) if blocks else no_rows
         blocks.clear()
         words, ranks = words_of(block), np.zeros(0, np.int64)
+        carried = unpack_columns(rules.carried, block.data, block.offsets[:-1])
         trees = {name: np.zeros((2 * len(block), width)) for name, width in rules.summed.items()}
         if trees:
             ranks = ranks_within_keys(words)
-            grow_trees(rules, trees, block, ranks)
-        return cls(words, block.offsets, block.data, ranks, trees, Directory.of(words))
+            grow_trees(rules, trees, carried, ranks)
+        return cls(words, block.offsets, ranks, trees, Directory.of(words), carried)
 
-    def columns(self, rules: JoinRules, rows: Ints) -> dict[str, Column]:
-        """The carried columns of the rows at these positions."""
-        return unpack_columns(rules.carried, self.data, self.offsets[rows] - self.offsets[0])
+    def columns(self, names: Iterable[str], rows: Ints) -> dict[str, Column]:
+        # Without `compact`, text would bring the whole table's strings along.
+        return {name: compact(self.carried[name].take(rows)) for name in names}
 
 
 def ranks_within_keys(words: IntRows) -> Ints:
@@ -60,11 +86,10 @@ def ranks_within_keys(words: IntRows) -> Ints:
     return positions - np.maximum.accumulate(np.where(is_first, positions, 0))
 
 
-def grow_trees(rules: JoinRules, trees: Trees, block: Block, ranks: Ints) -> None:
-    """Fill in the trees' last nodes, which are zeroed and stand for the rows of a sorted block."""
-    columns = unpack_columns(rules.carried, block.data, block.offsets[:-1])
+def grow_trees(rules: JoinRules, trees: Trees, carried: dict[str, Column], ranks: Ints) -> None:
+    """Fill in the trees' last nodes, which are zeroed and stand for some sorted rows."""
     for name, tree in trees.items():
-        totals.grow(tree, as_items(columns[name], rules.fills.get(name)), ranks)
+        totals.grow(tree, as_items(carried[name], rules.fills.get(name)), ranks)
 
 
 def as_items(column: Column, fill: Column | None) -> Column:
