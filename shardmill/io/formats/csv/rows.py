@@ -348,14 +348,17 @@ class CsvRows:
     def texts(self) -> tuple[pa.Array, Faults]:
         """Each row as it is written, and the faults of those that cannot be cut into fields."""
         texts, faults = as_strings(self.data, np.r_[self._table[START], self._table[STOP, -1]])
+        return texts, faults | self._quote_faults()
+
+    def _quote_faults(self) -> Faults:
         detail = "a quote does not close at a field's end; if quotes are plain text here, set "
-        for row in np.flatnonzero(self.fields < 0).tolist():
-            faults[row] = "malformed record", f'{detail}source.csv.quote to ""'
-        return texts, faults
+        fault = "malformed record", f'{detail}source.csv.quote to ""'
+        return dict.fromkeys(np.flatnonzero(self.fields < 0).tolist(), fault)
 
     def faults(self, width: int) -> Faults:
         """The faults of the rows that cannot be cut into `width` fields."""
-        _, faults = self.texts()
+        is_ascii = self.data.max() < 0x80  # Much quicker to tell than that each row is UTF-8.
+        faults = self._quote_faults() if is_ascii else self.texts()[1]
         wrong = (self.fields >= 0) & ~self.fit(width)
         for row in np.flatnonzero(wrong).tolist():
             detail = f"there are {self.fields[row]} fields, but the header has {width}"
@@ -403,13 +406,14 @@ def read_rows(
     block_bytes: int = 4 << 20,
     needs_fields: bool = True,
 ) -> Iterator[CsvRows]:
-    marks, line = syntax.marks, first_line - 1
-    delimiter = ord(syntax.delimiter)  # Against one of `marks`, NumPy would widen every byte.
+    """Blocks of rows. They share one buffer of spans, so each is good only until the next."""
+    marks, line, spans = syntax.marks, first_line - 1, np.empty(0, np.int64)
     for is_last in blocks_of(window, path, block_bytes):
         count = _MAX_ROWS
         while count == _MAX_ROWS:
             data, table = window.data, np.empty((6, _MAX_ROWS), np.int64)
-            spans = np.empty(np.count_nonzero(data == delimiter) + _MAX_ROWS + 1, np.int64)
+            if len(spans) <= len(data):  # Room for a field in each byte. Little of it is touched.
+                spans = np.empty(len(data) + _MAX_ROWS, np.int64)
             count, window.at, line = scan(
                 data, window.at, line, is_last, needs_fields, marks, spans, table
             )
