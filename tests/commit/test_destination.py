@@ -304,6 +304,43 @@ def test_a_stalled_commit_cannot_land_after_its_files_were_cleared(store):
     assert texts(dataset) == {"base": "old"}
 
 
+def test_a_stalled_first_commit_lands_whole(store):
+    dataset = f"{store.root}/data"
+
+    def stall(request):
+        if request.kind == "upload" and request.name == "data/manifest.json":
+            store.fault = lambda request: None
+            lapse_leases(dataset)
+            destination(dataset).discard()
+
+    store.fault = stall
+    write(dataset, "stalled")
+    assert texts(dataset) == {"base": "stalled"}
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_manifest_that_arrives_after_its_run_gave_up_names_no_lost_file(
+    store, is_first, monkeypatch
+):
+    dataset, late, publish = f"{store.root}/data", [], cloud.STORE.publish
+    if not is_first:
+        write(dataset, "old")
+
+    def time_out(*request):
+        late.extend(request)
+        raise TimeoutError
+
+    where = destination(dataset, overwrite=True)
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(cloud.STORE, "publish", time_out)
+        where.commit(stage(where, "late"))
+    where.discard()
+    publish(*late)
+    assert texts(dataset) == {"base": "late" if is_first else "old"}
+    write(dataset, "next", overwrite=True)
+    assert texts(dataset) == {"base": "next"} and strays(dataset) == []
+
+
 def test_a_lease_is_renewed_while_it_is_held(store, monkeypatch):
     monkeypatch.setattr(cloud, "LEASE_SECONDS", 1.0)
     path = f"{store.root}/a.lease"

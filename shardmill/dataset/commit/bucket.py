@@ -74,11 +74,14 @@ class _BucketStore(Store):
     def publish(self, path: str, content: bytes, version: str | None, drafts: str) -> bool:
         return bool(_write_if(path, content, version))
 
-    def fence(self, path: str) -> None:
-        with suppress(FileNotFoundError):
+    def fence(self, path: str) -> bool:
+        try:
             version = files.system(path).stat(path).version
             # On S3 the version is a digest, so only other content makes another version.
             _write_if(path, files.read_bytes(path) + b"\n", version)
+        except FileNotFoundError:  # Nothing short of a manifest stops a write of the first one.
+            return False
+        return True
 
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
         in_parallel(action, paths)

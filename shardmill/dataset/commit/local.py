@@ -64,8 +64,9 @@ class _LocalStore(Store):
         files.flush_local(os.path.dirname(path))
         return True
 
-    def fence(self, path: str) -> None:
-        """Nothing to do: an earlier holder is dead."""
+    def fence(self, path: str) -> bool:
+        """Nothing to do: an earlier holder of the lock is dead."""
+        return True
 
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
         for path in paths:

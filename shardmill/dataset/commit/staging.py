@@ -9,6 +9,7 @@
 
 The journal is written before a commit moves anything. However far that commit got, the files that
 the journal names and the manifest does not are the ones to remove, and no others ever are.
+But a commit may only have stalled, so they stay until its manifest can no longer be published.
 
 Where a file cannot be moved, as on S3, a run writes its files in their final places. Their names
 hold the run's, so those count as named by its journal, which is there from the run's start.
@@ -114,10 +115,13 @@ class Staging:
         runs = {name for name in names | leases if re.fullmatch(_RUN, name)}
         others = (leases & {*runs, "first"}) - {ended}
         held = {name for name in others if self.lease(name).is_taken()}
-        if any(self._journal(run) for run in runs - {ended}):  # That commit may only have stalled.
-            self._store.fence(locations.join(self._dataset, MANIFEST))
-        stored = stored_manifest(self._dataset)
-        for run in sorted((runs | {ended} if ended else runs) & names):
+        runs = (runs | {ended} if ended else runs) & names
+        path, stored = locations.join(self._dataset, MANIFEST), stored_manifest(self._dataset)
+        if unsure := {run for run in runs if self._may_land(run, stored, run == ended)}:
+            if not self._store.fence(path):
+                runs -= unsure  # Their files stay until there is a manifest.
+            stored = stored_manifest(self._dataset)
+        for run in sorted(runs):
             is_live = run != ended and (run in held or self._has_job(run, stored))
             lock.confirm()
             self._settle(run, stored, is_live)
@@ -125,6 +129,15 @@ class Staging:
                 self._store.abort_uploads(self._dataset, run)
                 self._delete_scratch_elsewhere(run)
                 self._system.delete_folder(locations.join(self._folder, run))
+
+    def _may_land(self, run: str, stored: Manifest | None, has_ended: bool) -> bool:
+        """Whether a run's manifest may be on its way, from a stalled commit or a lost request."""
+        journal = set(self._journal(run))
+        if (
+            has_ended
+        ):  # Only files of its own are at stake, and after a commit the manifest has them.
+            return any(run in path for path in journal - set(stored.paths if stored else ()))
+        return bool(journal)
 
     def _delete_scratch_elsewhere(self, run: str) -> None:
         try:

@@ -60,8 +60,8 @@ class Store(ABC):
         """Write a file, unless its version has changed. `drafts` is a folder for work files."""
 
     @abstractmethod
-    def fence(self, path: str) -> None:
-        """Make a `publish` fail if it was begun by an earlier holder of the lock."""
+    def fence(self, path: str) -> bool:
+        """Make any `publish` fail that has begun. False if that cannot be done."""
 
     @abstractmethod
     def for_each(self, action: Callable[[str], None], paths: Iterable[str]) -> None:
