@@ -54,3 +54,33 @@ def test_the_transforms_write_the_rows_of_the_job(pipeline, origin, tmp_path):
         assert found.to_dict("list") == wanted.to_dict("list")
     assert set(found.rows) == {len(read_split(expected, "train"))}
     assert shardmill.load_transform(tmp_path / "own").apply({"id": [0], "x": [30.5]})["x"] == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pipeline", ["dask"], indirect=True)
+@pytest.mark.parametrize("writer", ["MakeDataset", "WriteDataset"])
+def test_every_branch_of_a_pipeline_runs_once(pipeline, writer, tmp_path):
+    table, log = pa.table(COLUMNS), tmp_path / "log"
+
+    def note(row, name):
+        if row["id"] == 7:
+            with open(log, "a") as stream:
+                stream.write(f"{name}\n")
+
+    rows = pipeline | beam.Create(table.to_pylist())
+    _ = rows | "Before" >> beam.Map(note, "before")
+    for name in ("a", "b"):
+        if writer == "MakeDataset":
+            write = shardmill.MakeDataset(
+                {"output": {"path": tmp_path / name}}, schema=table.schema
+            )
+        else:
+            write = shardmill.WriteDataset(tmp_path / name, schema=table.schema)
+        _ = rows | name >> write
+    _ = rows | "After" >> beam.Map(note, "after")
+    result = pipeline.run()
+    with result.client:
+        result.wait_until_finish()
+    assert sorted(log.read_text().split()) == ["after", "before"]
+    for name in ("a", "b"):
+        assert sorted(read_split(tmp_path / name, "train").id) == IDS.tolist()

@@ -6,7 +6,6 @@ import random
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
 
 import apache_beam as beam
 import pyarrow as pa
@@ -18,6 +17,7 @@ from shardmill.dataset.commit.destination import Destination, new_run
 from shardmill.dataset.commit.rules import recipe_of
 from shardmill.dataset.commit.store import stored_manifest
 from shardmill.etl.beam.broadcast import runs_on_dask
+from shardmill.etl.beam.dask_ends import run_every_end
 from shardmill.etl.beam.elements import AsBatches
 from shardmill.etl.beam.pipeline import build
 from shardmill.etl.beam.ptransforms import begin_run, temporary_folder
@@ -40,7 +40,6 @@ from shardmill.spec.whole import TFT_ON_DASK
 _TASK_BYTES, _SENT_BYTES = 64 << 20, 32 << 20
 _SENDERS = 1 << 16
 _ENDING_WITH_PROCESS = {"FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner"}
-_LAST_PATHS = WeakValueDictionary[int, beam.PCollection]()  # By the id of their pipeline.
 
 
 class MakeDataset(beam.PTransform):
@@ -91,6 +90,7 @@ class MakeDataset(beam.PTransform):
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not (isinstance(elements, beam.PCollection) and elements.is_bounded):
             raise SpecError("MakeDataset takes a bounded PCollection of rows")
+        run_every_end(elements.pipeline)
         job, workers = self._begin(elements.pipeline), Workers()
         if not elements.windowing.is_default():
             elements |= "One window" >> beam.WindowInto(GlobalWindows())
@@ -108,8 +108,7 @@ class MakeDataset(beam.PTransform):
             | "Stage" >> beam.ParDo(Receive(job.bind(intake.stage_elements), job.exchange, workers))
             | "List" >> Gather(job.bind(intake.list_elements))
         )
-        path = build(staged, job, workers)
-        return _with_earlier_datasets(path) if runs_on_dask(path.pipeline) else path
+        return build(staged, job, workers)
 
     def _begin(self, pipeline: beam.Pipeline) -> StagedJob:
         """Leave the job where the workers find it, as a launcher does."""
@@ -126,15 +125,6 @@ class MakeDataset(beam.PTransform):
         job = Job(plan, destination, "", ShuffleExchange(Scratch(scratch)), sizes, 0)
         intake.stage_frames(job)
         return job.stage(None)
-
-
-def _with_earlier_datasets(path: beam.PCollection) -> beam.PCollection:
-    """The path, made to need the pipeline's other datasets, since Dask runs only its last end."""
-    if earlier := _LAST_PATHS.get(id(path.pipeline)):
-        waiting = earlier | "Earlier dataset" >> beam.FlatMap(lambda _: [])
-        path = (path, waiting) | "With earlier datasets" >> beam.Flatten()
-    _LAST_PATHS[id(path.pipeline)] = path
-    return path
 
 
 def _size(batch: Any) -> int:

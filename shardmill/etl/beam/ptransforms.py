@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.options.pipeline_options import GoogleCloudOptions
+from apache_beam.pvalue import PBegin
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError, SpecError
@@ -35,6 +36,7 @@ from shardmill.etl.beam.batch_dofns import (
     require_splits,
 )
 from shardmill.etl.beam.broadcast import Broadcast, Calling
+from shardmill.etl.beam.dask_ends import run_every_end
 from shardmill.etl.beam.dofns import WriteShards
 from shardmill.etl.beam.elements import AsBatches
 from shardmill.etl.beam.stages import ExchangeRows, Gather, MergeSummaries, Spread, Workers
@@ -118,6 +120,7 @@ class ReadSource(beam.PTransform):
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
         spec, source = self._spec, self._source
+        run_every_end(pipeline.pipeline if isinstance(pipeline, PBegin) else pipeline)
         return (
             pipeline
             | beam.Create([None])
@@ -164,7 +167,7 @@ class SplitRows(beam.PTransform):
             raise SpecError("a filter on a statistic needs a fit, so give it to FitAndApply")
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        batches = elements | beam.ParDo(AsBatches(self._schema))
+        batches = _as_batches(elements, self._schema)
         return batches | beam.ParDo(Filter(self._program)) | beam.ParDo(Split(self._program))
 
 
@@ -215,7 +218,7 @@ class FitAndApply(beam.PTransform):
         self._expressions = spec.model_dump(include={"features", "artifacts", "labels"})
 
     def expand(self, elements: beam.PCollection) -> Any:  # Beam warns about a tuple's annotation.
-        batches = elements | beam.ParDo(AsBatches(self._schema))
+        batches = _as_batches(elements, self._schema)
         program, split = self._program, _split_before(batches)
         self._origin = [(source._spec, split) for source in upstream(batches, ReadSource)]
         batches = _with_splits(batches)
@@ -271,7 +274,7 @@ class WriteDataset(beam.PTransform):
         self._destination.admits(stored_manifest(path), "", [])
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        batches = elements | beam.ParDo(AsBatches(self._schema))
+        batches = _as_batches(elements, self._schema)
         output, destination = self._output, self._destination
         temporary = temporary_folder(elements.pipeline)
         scratch = destination.scratch_in(temporary) if temporary else destination.scratch
@@ -306,6 +309,11 @@ def begin_run(destination: Destination, temporary: str | None) -> None:
     destination.begin()
     if temporary:
         destination.note_scratch(temporary)
+
+
+def _as_batches(elements: beam.PCollection, schema: pa.Schema | None) -> beam.PCollection:
+    run_every_end(elements.pipeline)
+    return elements | beam.ParDo(AsBatches(schema))
 
 
 def _compile(spec: RowsSpec, schema: pa.Schema) -> Program:
