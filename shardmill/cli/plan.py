@@ -173,7 +173,12 @@ def _read(
     if plan.ranks_keys:
         names = [*program.selection_columns, *plan.columns]
         cuts = sample_cut_points(plan, read(names, partial(keep_keyed, program), RowCounts()))
-    return read(plan.columns, partial(select_rows, program, cuts), counts)
+    select = partial(select_rows, program, cuts)
+    if not (windows := plan.windows):
+        return read(plan.columns, select, counts)
+    batches = read([*program.selection_columns, *plan.columns], select, counts)
+    stretches = windows.settle(windows.stretches([rows]) for rows in batches)
+    return [windows.apart(rows, stretches, counts.filtered) for rows in batches]
 
 
 def _fit(plan: Plan, refit: Refit | None, batches: list[Rows]) -> dict[int, Table]:

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from shardmill.etl import findings
-from shardmill.etl.fit import cut_points, duplicates, statistics
+from shardmill.etl.fit import cut_points, duplicates, statistics, stretches
 from shardmill.etl.job import Job
 from shardmill.etl.join import stage
 from shardmill.etl.plan import Plan
@@ -68,6 +68,8 @@ def passes(plan: Plan) -> list[Pass]:
         found.append(_join(plan, next(numbers)))
     if plan.ranks_keys:
         found.append(_rank_keys())
+    if plan.windows:
+        found.append(_find_stretches())
     for phase in range(len(plan.phases)):
         is_deduplication = plan.spec.deduplicate and phase == 0
         found.append(_deduplicate(plan) if is_deduplication else _fit(plan, phase))
@@ -125,6 +127,18 @@ def _rank_keys() -> Pass:
         work=cut_points.send_keys,
         rounds=[Round("keys", cut_points.key_ranges, "Count", cut_points.count_keys)],
         finish=cut_points.save_cut_points,
+    )
+
+
+def _find_stretches() -> Pass:
+    return Pass(
+        name="windows",
+        title="Windows",
+        subjects=["find where the split changes"],
+        label="Filter and split",
+        work=stretches.find_stretches,
+        rounds=[],
+        finish=stretches.save_stretches,
     )
 
 

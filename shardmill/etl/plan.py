@@ -26,7 +26,7 @@ from shardmill.etl.steps.planning import (
 )
 from shardmill.etl.steps.step import PARENT
 from shardmill.etl.steps.table import SOURCE, SteppedTable
-from shardmill.etl.steps.tracing import check_splits, row_identity, trace
+from shardmill.etl.steps.tracing import check_splits, row_identity, trace, window_overlaps
 from shardmill.io.formats.format import Input
 from shardmill.io.formats.tfrecord.framing import MAX_RECORD_BYTES
 from shardmill.io.sources.source import Source
@@ -41,6 +41,7 @@ from shardmill.transforms.program import Program
 from shardmill.transforms.refit import Refit, check_widths_stay
 from shardmill.transforms.row_samples import RowSampler
 from shardmill.transforms.splits import CutPoints
+from shardmill.transforms.window_overlaps import WindowOverlaps
 
 _TASKS_PER_TABLE = 10**7  # So that the quarantine files of each pass have numbers of their own.
 
@@ -105,6 +106,7 @@ class Plan:
     )  # Where each column comes from.
     fitted_steps: list[FittedStep] = field(default_factory=list)
     sampler: RowSampler | None = None  # For a job with `target_encode`.
+    windows: WindowOverlaps | None = None
 
     @property
     def ranks_keys(self) -> bool:
@@ -284,6 +286,7 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
         join_inputs=join_inputs,
         origins=lineage.columns,
         fitted_steps=steps,
+        windows=window_overlaps(spec, table, program, lineage),
         sampler=RowSampler.of(
             program,
             source.schema.keys() - table.files.derived,

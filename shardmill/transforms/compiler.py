@@ -30,14 +30,13 @@ _DOWNSAMPLE_SEED = 0x646F776E73616D70  # Any value far from the seeds that split
 
 @dataclass(frozen=True)
 class RowIdentity:
-    """What tells rows apart once steps or windows have made them. The defaults suit plain files."""
+    """What tells rows apart once steps have made them. The defaults suit plain files."""
 
     # By name, the columns that a split by content hashes. None for all but the derived and joined.
     content: Mapping[str, str] | None = None
     folded: Sequence[str] = ()  # The columns that draw a row's fold, in place of its id.
     parts: Collection[str] = ()  # The columns that differ among the parts of an exploded row.
     hidden: Schema = field(default_factory=dict)  # Those of these columns that no spec can name.
-    window_size: int = 0  # If the rows are windows that overlap, the records in each.
 
 
 def compile_program(
@@ -294,7 +293,7 @@ class _Compiler:
                 raise SpecError(f"a class is one value a row, but this is {stratum.type}", within)
         positions = {name: key.position for name, key in keys.items()}
         classes = stratum.position if stratum else None
-        return Splitter(spec, positions, claims, classes, self._identity.window_size)
+        return Splitter(spec, positions, claims, classes)
 
     def _downsample(self, spec: DownsampleSpec) -> tuple[list[Rule], dict[str, int]]:
         build, place = self._build, ("downsample", "by")

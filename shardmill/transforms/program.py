@@ -40,7 +40,6 @@ class Splitter:
     keys: dict[str, int]  # In order of name. Empty if nothing is hashed.
     claims: list[Rule]
     stratum: int | None = None  # The class of `stratify`.
-    window_size: int = 0  # If rows are windows that overlap, the records in each.
 
     @property
     def hashes_content(self) -> bool:
@@ -181,14 +180,13 @@ class Program:
             splits = np.where(is_known, exact, splits)
         if self.splitter.claims:
             splits = np.where(claimed < 0, splits, claimed)
-        if self.splitter.window_size:
-            self._check_windows_stay_apart(rows, splits)
         return replace(rows, splits=splits, split_names=spec.names)
 
-    def claim(self, rows: Rows) -> Ints:
+    def claim(self, rows: Rows, *, only_where: bool = False) -> Ints:
         """The split that `where` or `groups` claims each row for, or -1."""
         assert self.splitter
         names, claims = self.splitter.spec.names, self.splitter.claims
+        claims = claims[: len(self.splitter.spec.where)] if only_where else claims
         xp, conditions = self.evaluate(rows, [claim.node for claim in claims], {})
         splits = np.full(len(rows), -1)
         for claim, condition in zip(claims, conditions, strict=True):
@@ -229,30 +227,6 @@ class Program:
                     "between passes; `fractions` alone make a random split",
                     ("split",),
                 )
-
-    def _check_windows_stay_apart(self, rows: Rows, splits: Ints) -> None:
-        """Refuse a key that sends overlapping windows to two splits. An id is a first record."""
-        assert self.splitter
-        spec, steps = self.splitter.spec, np.diff(rows.ids)
-        pairs = np.flatnonzero((steps > 0) & (steps < self.splitter.window_size))
-        pairs = pairs[splits[pairs] != splits[pairs + 1]]
-        if not len(pairs):
-            return
-        # A forecast's windows rightly reach across the time at which `where` cuts.
-        conditions = [claim.node for claim in self.splitter.claims[: len(spec.where)]]
-        xp, claimed = self.evaluate(rows, conditions, {})
-        for flags in (rows_with(xp, condition) for condition in claimed):
-            pairs = pairs[~(flags[pairs] | flags[pairs + 1])]
-        for first in pairs:
-            names = " and in ".join(spec.names[split] for split in splits[first : first + 2])
-            key = ", ".join(spec.by)
-            raise SpecError(
-                f"{key} changes within a recording, so windows that share rows would be in "
-                f"{names}; split by what tells the files apart, such as `subject` with "
-                "`source.pattern: '{subject}.csv'`, or drop the windows in which the key changes "
-                "with a filter like `subject[0] == subject[-1]`, or leave `stride` out",
-                ("split", "by"),
-            )
 
     def _split_keys(self, rows: Rows, needed: NDArray[np.bool_]) -> list[Column]:
         assert self.splitter

@@ -1,10 +1,16 @@
 """Listed keys, duplicates and overlapping windows, each of which could cross between splits."""
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import shardmill
 from shardmill.core.errors import SpecError
+from shardmill.core.rows import Rows
+from shardmill.core.schema import ROW_ID, ColumnType
+from shardmill.spec.rows import RowsSpec
+from shardmill.transforms.compiler import compile_program
+from shardmill.transforms.window_overlaps import WindowOverlaps
 from tests.jobs import read_split
 
 HALVES = {"train": 0.5, "val": 0.5}
@@ -72,7 +78,64 @@ def test_a_key_that_changes_within_a_recording_cannot_part_overlapping_windows()
     run(source, split=split, filter="subject[0] == subject[-1]")
     train, val = (set(read_split("out", name).x.explode()) for name in ("train", "val"))
     assert train and val and train.isdisjoint(val)
-    assert run(source, out="forecast", split={"where": {"val": "x[-1] >= 300"}}).rows.written["val"]
+
+
+@pytest.mark.parametrize(("end", "explodes"), [(0, False), (-1, False), (-1, True)])
+def test_train_loses_the_windows_that_overlap_held_out_ones(end, explodes):
+    pd.DataFrame({"x": range(400)}).to_parquet("rows.parquet", row_group_size=50)
+    steps = [{"columns": {"part": "x"}}, {"explode": "part"}] if explodes else []
+    source = {"files": "rows.parquet", "window": {"size": 10, "stride": 2}, "steps": steps}
+    where = {"test": f"x[{end}] >= 300", "val": f"x[{end}] >= 200"}
+    features = {"x": "x", "last": "x[-1] == max(x[-1])"}
+    manifest = run(source, split={"where": where}, features=features)
+
+    windows = [range(start, start + 10) for start in range(0, 391, 2)]
+    taken, dropped = set(), 0
+    for name, low, high in (("test", 300, 400), ("val", 200, 300), ("train", 0, 200)):
+        claimed = [window for window in windows if low <= window[end] < high]
+        expected = [window[0] for window in claimed if taken.isdisjoint(window)]
+        written = read_split("out", name)
+        assert sorted({x[0] for x in written.x}) == expected
+        taken.update(*claimed)
+        dropped += len(claimed) - len(expected)
+    assert written["last"].any()  # Statistics do not see the dropped windows either.
+    assert manifest.rows.filtered["window overlaps a held-out one"] == dropped * 10**explodes
+
+
+def test_a_key_that_changes_at_a_batchs_edge_is_found():
+    spec = RowsSpec(split={"by": "subject", "groups": {"val": [1]}})
+    program = compile_program(spec, {"subject": ColumnType("int64")}, read_lines=list)
+    windows = WindowOverlaps(program, size=10, id_column=None)
+
+    def stretches(subject, start):
+        rows = Rows.from_arrow(pa.record_batch({"subject": [subject], ROW_ID: [start]}))
+        return windows.stretches([program.split(rows)])
+
+    with pytest.raises(SpecError, match="changes within a recording"):
+        windows.settle([stretches(1, 9), stretches(0, 0)])
+    assert len(windows.settle([stretches(1, 10), stretches(0, 0)])) == 2
+
+
+def test_exploded_or_grouped_windows_stay_together():
+    for name in "abcdef":
+        save(f"{name}.csv", x=range(80), subject=[row // 20 for row in range(80)])
+
+    def source(*steps):
+        window = {"size": 10, "stride": 2}
+        return {"files": "*.csv", "pattern": "{name}.csv", "window": window, "steps": list(steps)}
+
+    first = {"columns": {"first": "subject[0]", "top": "row_max(x)"}}
+    split = {"by": "first", "groups": {"val": [1]}}
+    with pytest.raises(SpecError, match="in a step before `explode`"):
+        run(source(first, {"explode": "x"}), split=split)
+    run(source({"filter": "subject[0] == subject[-1]"}, first, {"explode": "x"}), split=split)
+    assert set(read_split("out", "train").x).isdisjoint(read_split("out", "val").x)
+
+    group = {"group": {"by": ["name", "first"], "columns": {"top": "row_max(top)"}}}
+    with pytest.raises(SpecError, match="after `group`"):
+        run(source(first, group), out="grouped", split=split)
+    run(source(first, group), out="grouped", split={"by": "name", "groups": {"val": ["a"]}})
+    assert set(read_split("grouped", "val").name) == {b"a"}
 
 
 def test_folders_add_no_feature_to_a_fit_that_passes_its_columns_through(tmp_path):

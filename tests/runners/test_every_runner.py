@@ -95,6 +95,16 @@ JOBS = {
             {},
         )
     ],
+    "overlapping windows, cut by where": [
+        (
+            {
+                "source": {"files": "raw/day-1-*.csv", "window": {"size": 6, "stride": 2}},
+                "split": {"where": {"val": "row[-1] % 100 >= 70"}},
+                "features": {"row": "row[0]", "z": "z_score(user)"},
+            },
+            {},
+        )
+    ],
     "refit and checks": [
         (day(n, features=FEATURES, refit="new", checks=CHECKS), {"append": f"day {n}"})
         for n in (1, 2)

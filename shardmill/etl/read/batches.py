@@ -52,14 +52,18 @@ def read_task(
     job: Job, task: ReadTask, names: list[str], counts: RowCounts, advance: Advance
 ) -> Iterator[Rows]:
     """The named columns. What is read, filtered and rejected is added to `counts`."""
+    windows = job.plan.windows
     if not (path := _kept_path(job, task)):
-        batches = _decode_again(job, task, names, counts, advance)
+        wanted = [*names, *windows.columns] if windows else names
+        batches = _decode_again(job, task, wanted, counts, advance)
     elif os.path.exists(path):
         batches = _read_kept(job, task, path, counts, advance)
     else:
         batches = _decode_and_keep(job, task, path, counts, advance)
     for rows in batches:
         advance(rows=len(rows))
+        if windows:
+            rows = windows.apart(rows, job.once("stretches"), counts.filtered)
         yield rows.select(names)
 
 

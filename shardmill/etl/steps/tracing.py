@@ -13,9 +13,10 @@ from shardmill.io.storage import files
 from shardmill.spec.whole import Spec
 from shardmill.transforms.compiler import RowIdentity
 from shardmill.transforms.join_guards import TracedJoin
-from shardmill.transforms.lineage import SOURCE, Lineage
+from shardmill.transforms.lineage import SOURCE, FileColumn, Lineage
 from shardmill.transforms.program import Program
 from shardmill.transforms.splits import is_hashed
+from shardmill.transforms.window_overlaps import WindowOverlaps
 
 TableInputs = Mapping[str, Sequence[Input]]
 
@@ -73,11 +74,8 @@ class _Tracer:
 
 def row_identity(spec: Spec, table: SteppedTable, lineage: Lineage) -> RowIdentity:
     """What tells the source's rows apart, for splits and folds."""
-    steps, window = spec.source.steps, spec.source.window
-    overlaps = window and (window.stride or window.size) < window.size and not table.is_renumbered
-    window_size = window.size if window and overlaps else 0
-    if not steps:
-        return RowIdentity(window_size=window_size)
+    if not (steps := spec.source.steps):
+        return RowIdentity()
     names = [name for name in table.files.schema if name not in table.files.derived]
     content = {name: (name, 0) for name in names}
     is_grouped = False
@@ -100,21 +98,40 @@ def row_identity(spec: Spec, table: SteppedTable, lineage: Lineage) -> RowIdenti
             for name in [*hashed.values(), *folded]
             if name not in lineage.columns
         },
-        window_size=window_size,
     )
+
+
+def window_overlaps(
+    spec: Spec, table: SteppedTable, program: Program, lineage: Lineage
+) -> WindowOverlaps | None:
+    """The source's windows, if they overlap and the split may change within a file."""
+    splitter, window = program.splitter, spec.source.window
+    if not (splitter and window and (window.stride or window.size) < window.size):
+        return None
+    deciding = [*splitter.keys.values(), *(claim.node for claim in splitter.claims)]
+    deciding += [] if splitter.stratum is None else [splitter.stratum]
+    of_paths = {FileColumn(SOURCE, name) for name in table.files.derived}
+    origins = [lineage.columns.get(name) for name in program.columns(deciding)]
+    is_by_path = all(origin and origin.inputs <= of_paths for origin in origins)
+    if is_by_path or len(splitter.spec.names) < 2:
+        return None
+    advice = (
+        "set `split.by` to what tells the recordings apart, such as `subject` with "
+        "`source.pattern: '{subject}.csv'`, or leave `stride` out"
+    )
+    if splitter.hashes_content:
+        cause = "a split by content would put val's rows in train too"
+        raise SpecError(f"overlapping windows share rows, so {cause}; {advice}", ("split",))
+    if table.has("group"):
+        cause = "after `group` only a column from the files' paths can split them"
+        raise SpecError(f"overlapping windows share rows, so {cause}; {advice}", ("split",))
+    return WindowOverlaps(program, window.size, PARENT if table.is_exploded else None)
 
 
 def check_splits(spec: Spec, program: Program, inputs: Sequence[Input]) -> None:
     """Refuse a split that would put what came from one row, or one key, on both sides."""
-    splitter, window = program.splitter, spec.source.window
+    splitter = program.splitter
     is_by_content = splitter and is_hashed(splitter.spec) and not splitter.spec.by
-    if is_by_content and window and (window.stride or window.size) < window.size:
-        raise SpecError(
-            "overlapping windows share rows, so a split by content would put val's rows in train "
-            "too; set `split.by` to what tells the recordings apart, such as `subject` with "
-            "`source.pattern: '{subject}.csv'`, or leave `stride` out",
-            ("split",),
-        )
     reshaping = [step for step in spec.source.steps if step.explode or step.group]
     if is_by_content and reshaping and reshaping[-1].explode:
         raise SpecError(

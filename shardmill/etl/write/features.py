@@ -39,6 +39,7 @@ from shardmill.transforms.listed_values import check_listed_values
 from shardmill.transforms.matching.rules import MATCHED
 from shardmill.transforms.program import Program
 from shardmill.transforms.row_samples import RowSampler
+from shardmill.transforms.window_overlaps import OVERLAP_RULE
 
 
 def apply_and_pack(job: Job, task: ReadTask, advance: Advance) -> Iterator[tuple[int, Sent]]:
@@ -81,8 +82,10 @@ def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
             program, plan.spec, counts.filtered, bool(job.destination.intent.append)
         )
     # The manifest lists every rule, split and feature, in the spec's order.
-    rules = [*program.filters, *program.split_filters, *program.fitted_filters]
-    counts.filtered = Counter({rule.name: counts.filtered[rule.name] for rule in rules})
+    rules = [rule.name for rule in (*program.filters, *program.split_filters)]
+    rules += [OVERLAP_RULE] if counts.filtered[OVERLAP_RULE] else []
+    rules += [rule.name for rule in program.fitted_filters]
+    counts.filtered = Counter({rule: counts.filtered[rule] for rule in rules})
     counts = job.with_steps(plan.table, counts)
     census.splits = {name: census.split(name) for name in plan.split_names}
     if TRAIN in census.splits and not census.splits[TRAIN].rows and plan.needs_train:
