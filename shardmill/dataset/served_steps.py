@@ -36,13 +36,15 @@ def inline_steps(fitted: Fitted) -> InlinedFit:
         {name: positions[at] for name, at in program.artifacts.items()},
         patterns=program.patterns,
     )
+    held_nan = fitted.nan_inputs
     inlined = replace(
         fitted,
         program=whole,
         tables={positions[at]: table for at, table in fitted.tables.items()},
         # A missing value or a NaN in a step's column may have come from any of its inputs.
         optional=inliner.inputs_of(fitted.optional),
-        nan_inputs=None if fitted.nan_inputs is None else inliner.inputs_of(fitted.nan_inputs),
+        # The steps note their own inputs too, under a name that a later step may have replaced.
+        nan_inputs=None if held_nan is None else held_nan | inliner.inputs_of(held_nan),
         steps=(),
     )
     return InlinedFit(inlined, positions, inliner.made, made_before)

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import shardmill
 from shardmill import DataError
-from tests.jobs import run_job
+from tests.jobs import read_split, run_job
 from tests.serving.test_export import example
 from tests.transforms.fitting import fit
 
@@ -110,3 +110,16 @@ def test_a_job_records_whether_it_saw_one(tmp_path):
     dataset, _ = run_job(tmp_path / "out", {"files": tmp_path / "raw.parquet"}, features=features)
     found = shardmill.load_transform(dataset).apply({"gaps": [nan], "nans": [nan]})
     assert_array_equal([found["gaps"], found["nans"]], [[0], [nan]])
+
+
+@pytest.mark.parametrize("held", [nan, None])
+@pytest.mark.parametrize("name", ["gap", "x"])
+def test_a_step_is_served_as_the_job_ran_it(tmp_path, held, name):
+    pq.write_table(pa.table({"x": [held, 1.0], "y": [0.0, 0.0]}), tmp_path / "raw.parquet")
+    steps = [{"columns": {"seen": "is_missing(x)"}}, {"columns": {name: "y"}}]
+    source = {"files": tmp_path / "raw.parquet", "steps": steps}
+    dataset, _ = run_job(tmp_path / "out", source, features={"seen": "seen", "y": name})
+    assert sorted(read_split(dataset, "train").seen) == [0, held is None]
+    transform, raw = shardmill.load_transform(dataset), {"x": [nan], "y": [0.0]}
+    for found in (transform.apply(raw), transform.apply_tensors(raw)):
+        assert plain(found)["seen"] == [held is None]

@@ -9,12 +9,14 @@ import numpy as np
 from shardmill.core.columns import Column
 from shardmill.core.errors import ShardmillError
 from shardmill.core.rows import RowError, Rows
+from shardmill.core.schema import FLOATS
 from shardmill.etl.counts import RowCounts
 from shardmill.etl.join.tables import Joining
 from shardmill.etl.read.bad_rows import reject_batch
 from shardmill.etl.read.batches import in_slices
 from shardmill.etl.steps.join_step import JoinStep
 from shardmill.etl.steps.planning import Stage
+from shardmill.etl.steps.row_steps import ColumnsStep
 from shardmill.etl.steps.step import PARENT, RowStep, SortingStep, Step
 from shardmill.io.formats.bad_records import Reject
 from shardmill.transforms.matching.gathering import NameRecord
@@ -54,12 +56,23 @@ class StepRunner:
             batches = _in_slices(program, batches)
         for rows in filter(len, batches):
             tally[step.name, "in"] += len(rows)
+            if isinstance(step, ColumnsStep):
+                self._note_nans(step.program, rows)
             for made in filter(len, self._apply(step, rows)):
                 if isinstance(step, SortingStep):
                     yield made
                 else:
                     tally[step.name, "out"] += len(made)
                     yield made.select(step.gives)
+
+    def _note_nans(self, program: Program, rows: Rows) -> None:
+        """Record which of a step's inputs hold a NaN, which serving must then take for a value."""
+        for name in rows.columns.keys() & program.apply_columns:
+            column = rows.columns[name]
+            if column.dtype in FLOATS and not column.type.shape:
+                is_present = True if column.valid is None else column.valid
+                if np.isnan(column.values).any(where=is_present):
+                    self.counts.nan_inputs.add(name)
 
     def _matching(self, step: JoinStep, batches: Iterator[Rows]) -> Iterator[Rows]:
         for rows in self.add_joins(step.joining, batches):
