@@ -81,7 +81,8 @@ def spread(column: Column, present: Flags, stand_in: Column) -> Column:
     """A row for each flag: the column's next one where it is set, and else the one stand-in."""
     if present.all():
         return column
-    return Column.concatenate([stand_in, column]).take(np.cumsum(present) * present)
+    places = offsets_of(present)[1:] * present
+    return Column.concatenate([stand_in, column]).take(places)
 
 
 def _unpack_even(kind: ColumnType, data: Bytes, cursors: Ints) -> Column:

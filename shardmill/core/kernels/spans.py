@@ -153,14 +153,17 @@ def compact(column: Column) -> Column:
 def _lay_out(sizes: Ints, order: Ints, offsets: OutInts, starts: OutInts) -> None:
     offsets[0] = 0
     for place in range(len(order)):
+        later = order[uint64(min(place + 2 * _AHEAD, len(order) - 1))]
+        prefetch(sizes, later)
+        prefetch(starts, later)
         row = uint64(order[place])
         starts[row], offsets[place + 1] = offsets[place], offsets[place] + sizes[row]
 
 
-def lay_out(sizes: Ints | int, order: Ints) -> tuple[Ints, Ints]:
+def lay_out(sizes: Ints, order: Ints) -> tuple[Ints, Ints]:
     """The offsets of rows that are stored in `order`, and where each of them then starts."""
     offsets, starts = np.empty(len(order) + 1, np.int64), np.empty(len(order), np.int64)
-    _lay_out(np.full(len(order), sizes) if np.isscalar(sizes) else sizes, order, offsets, starts)
+    _lay_out(sizes, order, offsets, starts)
     return offsets, starts
 
 
@@ -171,6 +174,7 @@ def interleave(
     # The even parts first, since they add up as plain ints.
     uneven_last = sorted(parts, key=lambda part: part.starts is not None)
     sizes = sum(part.sizes + (part.headers >= 0) * header_bytes for part in uneven_last)
+    sizes = np.ascontiguousarray(np.broadcast_to(sizes, rows), np.int64)
     offsets, cursors = lay_out(sizes, np.arange(rows) if order is None else order)
     data = np.empty(offsets[-1], np.uint8)
     for part in parts:

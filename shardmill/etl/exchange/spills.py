@@ -141,7 +141,8 @@ def _block_marks(spills: list[Spill], first_key: int, last_key: int) -> Ints:
         return outer
     # Staggered, or like spills would all be sampled at the same few keys.
     samples = [
-        _sample(spill, *outer[:, at, 0], at / len(spills)) for at, spill in enumerate(spills)
+        _sample(spill, outer[0, at, 0], outer[1, at, 0], at / len(spills))
+        for at, spill in enumerate(spills)
     ]
     keys, ranks = map(np.concatenate, zip(*samples, strict=True))
     ends = order_of(keys, ranks)[_SAMPLES::_SAMPLES]

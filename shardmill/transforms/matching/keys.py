@@ -12,7 +12,7 @@ import numpy as np
 from shardmill.core.blocks import Block
 from shardmill.core.columns import Column
 from shardmill.core.errors import DataError
-from shardmill.core.kernels.compiler import Flags, IntRows, Ints, Words
+from shardmill.core.kernels.compiler import Flags, IntRows, Ints, OutIntRows, Words, kernel
 from shardmill.core.kernels.ordered import flip_negatives
 from shardmill.core.kernels.xxh64 import hash_strings
 from shardmill.core.packing import pack_columns
@@ -55,9 +55,15 @@ def sides_of(block: Block) -> Ints:
 def words_of(block: Block) -> IntRows:
     """The words of a block's rows, which compare alike whichever side the rows are on."""
     assert block.ranks is not None
-    words = np.column_stack([(block.keys ^ _TOP_BIT).view(np.int64), block.ranks])
-    words[:, 1] &= ~LEFT
+    _fill_words(block.keys, block.ranks, words := np.empty((len(block), 4), np.int64))
     return words
+
+
+@kernel
+def _fill_words(keys: Words, ranks: IntRows, words: OutIntRows) -> None:
+    for row in range(len(keys)):
+        words[row, 0], words[row, 1] = keys[row] ^ _TOP_BIT, ranks[row, 0] & ~LEFT
+        words[row, TIME_WORD], words[row, ID_WORD] = ranks[row, 1], ranks[row, 2]
 
 
 def time_words(times: Column, dtype: str) -> Ints:

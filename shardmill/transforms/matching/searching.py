@@ -47,9 +47,13 @@ def find_spans(
         starts, stops = directory.bounds(probes)
     else:
         starts, stops = np.zeros(count, np.int64), np.full(count, len(words))
-    bounds = [np.ascontiguousarray(np.atleast_1d(given), np.int64) for given in (*first, *end)]
+    bounds = *_as_arrays(*first), *_as_arrays(*end)
     _search_spans(words.reshape(-1), probes, *bounds, directory is None, starts, stops)
     return starts, stops
+
+
+def _as_arrays(times: Ints | int, places: Ints | int) -> tuple[Ints, Ints]:
+    return np.ascontiguousarray(times, np.int64), np.ascontiguousarray(places, np.int64)
 
 
 @inline
