@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shutil
-import sys
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +14,6 @@ from benchmarks.etl import REPEATS, announce
 from benchmarks.etl_report import Figures
 from benchmarks.measure import (
     WORK,
-    ProcessFailed,
     clear_output,
     compile_code,
     median,
@@ -102,7 +100,4 @@ def _heading(suffix: str, cores: int) -> str:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ProcessFailed as error:
-        sys.exit(str(error))
+    main()

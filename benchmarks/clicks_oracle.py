@@ -1,6 +1,6 @@
-"""Checks both outputs of the clicks job against the same job in pandas.
+"""Checks the outputs of the clicks job against the same job in pandas.
 
-    python -m benchmarks.clicks_oracle FOLDER
+    python -m benchmarks.clicks_oracle FOLDER [--no-polars]
 
 TensorFlow reads `FOLDER/out`, checksums included. The two contenders split by different hashes, so
 each is checked with its own splits: shardmill's follow its documented rule.
@@ -30,7 +30,7 @@ FEATURES = {
 Masks = dict[str, np.ndarray]
 
 
-def check(folder: Path) -> int:
+def check(folder: Path, *, with_polars: bool = True) -> int:
     """Raise `Disagreement` at the first difference, or return the number of rows compared."""
     read = polars_clicks.read(folder / "raw")
     tenths, rows = read["tenth"].to_numpy(), read.drop("tenth").to_arrow()
@@ -42,6 +42,8 @@ def check(folder: Path) -> int:
     for split, expected in _expected(label, logs, codes, content_masks):
         written = read_examples(folder / "out" / split, FEATURES)
         compare(_with_id(written), _with_id(expected), f"clicks {split}, shardmill against pandas")
+    if not with_polars:
+        return len(label)
     masks = {split: np.isin(tenths, own) for split, own in polars_clicks.TENTHS.items()}
     for split, expected in _expected(label, logs, codes, masks):
         table = pd.read_parquet(folder / "polars" / f"{split}.parquet")
@@ -111,8 +113,9 @@ def _with_id(columns: Columns) -> Columns:
 
 
 if __name__ == "__main__":
+    with_polars = "--no-polars" not in sys.argv
     try:
-        count = check(Path(sys.argv[1]))
+        count = check(Path(sys.argv[1]), with_polars=with_polars)
     except Disagreement as error:
         sys.exit(f"THE OUTPUTS DISAGREE. {error}")
-    print(f"all {count:,} rows of both agree with pandas")
+    print(f"all {count:,} rows{' of both' if with_polars else ''} agree with pandas")

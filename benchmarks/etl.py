@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import shutil
-import sys
 import time
 from dataclasses import asdict
 from importlib.metadata import version
@@ -17,7 +16,6 @@ from benchmarks.etl_report import PEERS, Figures, print_report
 from benchmarks.measure import (
     WORK,
     Measurement,
-    ProcessFailed,
     compile_code,
     median,
     run_job,
@@ -140,7 +138,4 @@ def announce(label: str, result: Any) -> Any:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ProcessFailed as error:
-        sys.exit(str(error))
+    main()

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shutil
-import sys
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +19,6 @@ from benchmarks.joins import EVENTS, beside_polars, polars_labels, prepare_sizes
 from benchmarks.joins_workload import FILE_ROWS, times_in_a_year, write_table
 from benchmarks.measure import (
     WORK,
-    ProcessFailed,
     clear_output,
     compile_code,
     median,
@@ -127,7 +125,4 @@ def check_outputs(folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ProcessFailed as error:
-        sys.exit(str(error))
+    main()

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shutil
-import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import version
@@ -19,7 +18,6 @@ from benchmarks.etl_report import Figures
 from benchmarks.joins_workload import CASES, ITEMS, spec, write_inputs
 from benchmarks.measure import (
     WORK,
-    ProcessFailed,
     clear_output,
     compile_code,
     median,
@@ -144,7 +142,4 @@ def _cost(cost: Figures) -> str:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ProcessFailed as error:
-        sys.exit(str(error))
+    main()

@@ -2,14 +2,12 @@
 
 import argparse
 import shutil
-import sys
 from pathlib import Path
 
 from benchmarks import scale_cases, workloads
 from benchmarks.etl import announce
 from benchmarks.measure import (
     WORK,
-    ProcessFailed,
     compile_code,
     median,
     run_job,
@@ -50,7 +48,4 @@ def prepare(keys: int = CASE.size) -> Path:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ProcessFailed as error:
-        sys.exit(str(error))
+    main()

@@ -7,7 +7,6 @@ import argparse
 import heapq
 import json
 import shutil
-import sys
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import clicks, clicks_workload
 from benchmarks.etl import announce
-from benchmarks.measure import ProcessFailed, clear_output, compile_code, run_python, save_spec
+from benchmarks.measure import clear_output, compile_code, run_python, save_spec
 from benchmarks.tables import at_least, print_table
 
 CORES = (1, 16, 64)
@@ -70,6 +69,8 @@ def main() -> None:
     for cores in CORES:
         runs = sorted((record(folder, cores) for _ in range(options.repeats)), key=_replayed)
         traces[cores] = runs[len(runs) // 2]
+    _, verdict = run_python("-m", "benchmarks.clicks_oracle", folder, "--no-polars")
+    announce(f"the output of {CORES[-1]} workers", verdict.strip())
     shutil.rmtree(folder / "out")
     title = f"Clicks, {options.rows:,} rows of {clicks_workload.FORMATS[options.format]}"
     print_report(f"{title}: what the tasks allow, start-up aside", traces)
@@ -113,7 +114,4 @@ def _replayed(rounds: list[Round]) -> float:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ProcessFailed as error:
-        sys.exit(str(error))
+    main()

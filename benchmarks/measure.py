@@ -36,8 +36,8 @@ _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 _WATCH_SECONDS = 0.2
 
 
-class ProcessFailed(Exception):
-    pass
+class ProcessFailed(SystemExit):
+    """A measured process failed. Unless it is caught, this ends the benchmark with its message."""
 
 
 @dataclass

@@ -50,8 +50,8 @@ class Rows:
 
     def count_by_split(self, flags: NDArray[np.bool_]) -> dict[str, int]:
         """The number of flagged rows in each split that has any."""
-        counts = np.bincount(self.splits[flags]).tolist()
-        return {self.split_names[at]: count for at, count in enumerate(counts) if count}
+        counts = {name: np.count_nonzero(flags & self.in_split(name)) for name in self.split_names}
+        return {name: int(count) for name, count in counts.items() if count}
 
     def among(self, split_names: tuple[str, ...]) -> "Rows":
         """The same rows in the same splits, numbered by a list that has all their names."""
