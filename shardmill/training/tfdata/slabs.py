@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from shardmill.training.epochs.spans import MIXED_BYTES, OPEN_FILES, Span
 from shardmill.training.tfdata.elements import TensorColumns, mask_rows, require_verdict, take_rows
-from shardmill.training.tfdata.reader import BlockReader, SpanTable
+from shardmill.training.tfdata.reader import BlockReader, Locator, SpanTable
 
 _BLOCK_BYTES = 128 << 10
 _BLOCK_ROWS = 512
@@ -47,9 +47,10 @@ class SlabDatasets:
         files, starts, rows = np.array(share, np.int64).reshape(-1, 3).T
         ranges = [(reader.file_marks[span.file], span.start, span.rows) for span in share]
         self.spans = SpanTable(files, starts, rows, block_rows, zlib.crc32(repr(ranges).encode()))
-        self._locators = tf.data.Dataset.from_tensor_slices(reader.locators(self.spans))
-        self._block_count = int(np.ceil(rows / block_rows).sum())
-        self._cached = self._cache(stamped) if cache else None
+        locators, span_blocks = reader.locators(self.spans), -(-rows // block_rows)
+        self._locators = tf.data.Dataset.from_tensor_slices(locators)
+        self._block_count = int(span_blocks.sum())
+        self._cached = self._whole(locators, span_blocks, stamped).cache() if cache else None
 
     def in_order(self) -> tf.data.Dataset:
         blocks = self._read(self._locators, 1) if self._cached is None else self._cached
@@ -75,16 +76,40 @@ class SlabDatasets:
         slabs = self._join(_shuffle(blocks, buffer, (seed, 2)))
         return self._prepare(tf.data.Dataset.zip(slabs, _random((seed, 3))), permute)
 
-    def _cache(self, stamped: bool) -> tf.data.Dataset:
-        blocks = self._read(self._locators, 1)
-        if stamped:
-            # Prefetching reads on past an error, and would complete a cache that lacks some blocks.
-            blocks = blocks.apply(tf.data.experimental.assert_cardinality(self._block_count))
-        return blocks.cache()
+    def _whole(self, locators: Locator, span_blocks: np.ndarray, stamped: bool) -> tf.data.Dataset:
+        """All blocks, in a pass that never ends if it has lost one.
 
-    def _read(self, locators: tf.data.Dataset, open_files: int) -> tf.data.Dataset:
+        Prefetching reads on past an error, and would otherwise complete a cache that lacks rows.
+        """
+        if stamped:
+            return _counted(self._read(self._locators, 1), self._block_count)
+
+        # Stored checkpoints of this chain have no count in it. So each span counts for itself, by
+        # a number before its path, and one that such a checkpoint holds open is read as it was.
+        def read(locator: Locator, spans: SpanTable) -> tf.data.Dataset:
+            path = next(part for part in tf.nest.flatten(locator) if part.dtype == tf.string)
+            has_count = tf.strings.substr(path, 0, 1) == "#"
+
+            def counted() -> tf.data.Dataset:
+                count = tf.strings.to_number(tf.strings.split(path, "#")[1], tf.int64)
+                plain = _map_paths(lambda it: tf.strings.regex_replace(it, r"^#\d+#", ""), locator)
+                once = tf.data.Dataset.from_tensors(plain)  # So that opening is counted too.
+                return _counted(once.flat_map(lambda it: self._reader.read(it, spans)), count)
+
+            # Made inside a branch, this chain would keep the idle maps that TensorFlow removes.
+            held = _map_paths(lambda it: tf.where(has_count, "", it), locator)
+            uncounted = self._reader.read(held, spans)
+            return tf.cond(has_count, counted, lambda: uncounted)
+
+        counts = tf.constant([f"#{count}#" for count in span_blocks], tf.string)
+        marked = _map_paths(lambda paths: counts + paths, locators)
+        return self._read(tf.data.Dataset.from_tensor_slices(marked), 1, read)
+
+    def _read(
+        self, locators: tf.data.Dataset, open_files: int, read: Callable[..., Any] | None = None
+    ) -> tf.data.Dataset:
         return locators.interleave(
-            lambda locator: self._reader.read(locator, self.spans),
+            lambda locator: (read or self._reader.read)(locator, self.spans),
             cycle_length=open_files,
             num_parallel_calls=tf.data.AUTOTUNE if self._reader.reads_in_parallel else None,
         )
@@ -103,6 +128,16 @@ class SlabDatasets:
 
         slabs = slabs.map(prepare, tf.data.AUTOTUNE)
         return slabs.filter(lambda *rows: _row_count(rows) > 0) if self._where else slabs
+
+
+def _counted(blocks: tf.data.Dataset, count: Any) -> tf.data.Dataset:
+    return blocks.apply(tf.data.experimental.assert_cardinality(count))
+
+
+def _map_paths(function: Callable[[tf.Tensor], tf.Tensor], locator: Locator) -> Locator:
+    return tf.nest.map_structure(
+        lambda part: function(part) if tf.as_dtype(part.dtype) == tf.string else part, locator
+    )
 
 
 def _row_count(rows: Any) -> tf.Tensor:

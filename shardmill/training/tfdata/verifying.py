@@ -56,7 +56,8 @@ class Verifier:
                 _check_content(self._shards[path])
             raise DataError(
                 f"a record was damaged when it was read, but {next(iter(self._shards))} and the "
-                "other shards are sound now; check the disk, the memory and any checkpoint"
+                "other shards are sound now; load it again, since a cache keeps the damage, and "
+                "check the disk, the memory and any checkpoint"
             )
 
         return after(check, records)
