@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ from shardmill.training.tfdata.reader import (
 from shardmill.training.tfdata.remote import RemoteBytes, by_location
 
 _FORTRAN_PASS_BYTES = 64 << 20
+_SAMPLE_BYTES = 4 << 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class ArrayFile:
 
     file: files.File
     header: NpyHeader
+    sample: int  # The checksum of its first values, which tells it from a file of the same size.
 
     @property
     def path(self) -> str:
@@ -49,6 +52,7 @@ class ArrayFile:
             )
         with files.open_file(file.path) as stream:
             header = read_header(stream, file.path)
+            sample = zlib.crc32(stream.read(_SAMPLE_BYTES))
         if header.dtype.name not in (*INTEGERS, *FLOATS):
             raise DataError(f"{file.path} has dtype {header.dtype}; load_npy reads real numbers")
         if file.size < header.file_bytes:
@@ -56,7 +60,7 @@ class ArrayFile:
                 f"{file.path} is truncated: it has {file.size:,} bytes, and its shape "
                 f"{header.shape} needs {header.file_bytes:,}"
             )
-        return cls(file, header)
+        return cls(file, header, sample)
 
 
 class ArrayColumn:
@@ -186,7 +190,9 @@ class ArrayReader(BlockReader):
                         f"{array.path} has {array.header.shape[0]:,}"
                     )
         self.file_rows = [array.header.shape[0] for array in first.arrays]
-        aligned = zip(*(column.arrays for column in columns.values()), strict=True)
+        self.file_paths = [array.path for array in first.arrays]
+        aligned = list(zip(*(column.arrays for column in columns.values()), strict=True))
+        self.file_samples = [[array.sample for array in arrays] for arrays in aligned]
         self.file_marks = [
             [(os.path.basename(array.path), array.file.size) for array in arrays]
             for arrays in aligned

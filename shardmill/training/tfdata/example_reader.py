@@ -35,10 +35,10 @@ class ExampleReader(BlockReader):
         compression: str | None,
         verifier: Verifier | None,
     ) -> None:
+        self.file_paths = [shard.path for shard in shards]
         self.file_marks = [shard.crc32c for shard in shards]
         self.file_rows = [shard.records for shard in shards]
         self.row_bytes = max(sum(s.bytes for s in shards) // max(sum(self.file_rows), 1), 1)
-        self._paths = [shard.path for shard in shards]
         self._compression = (compression or "").upper()
         self._features, self._verifier = features, verifier
         self._remote = RemoteRecords(shards)
@@ -47,13 +47,13 @@ class ExampleReader(BlockReader):
         }
 
     def locators(self, spans: SpanTable) -> Locator:
-        return {"path": spans.paths(self._paths), "start": spans.starts, "rows": spans.rows}
+        return {"path": spans.paths(self.file_paths), "start": spans.starts, "rows": spans.rows}
 
     def read(self, locator: Locator, spans: SpanTable) -> tf.data.Dataset:
         path = spans.unstamp(locator["path"])
         start, rows = locator["start"], locator["rows"]
         return by_location(
-            self._paths,
+            self.file_paths,
             locator["path"],
             local=lambda: self._read_local(path, start, rows, spans),
             remote=lambda: self._remote.blocks(path, start, rows, spans.block_rows),

@@ -1,5 +1,6 @@
 """From a reader to the elements that a model takes: share, batch, pair, repeat and prefetch."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,10 +12,12 @@ import tensorflow as tf
 from shardmill.training.epochs.options import EpochOptions, Worker
 from shardmill.training.epochs.pace import Pace
 from shardmill.training.epochs.roles import Roles
-from shardmill.training.epochs.spans import spans_of
+from shardmill.training.epochs.spans import Span, spans_of
+from shardmill.training.tfdata.checkpoints import CheckpointGuard, LastBatch
 from shardmill.training.tfdata.elements import TensorColumns, fresh_seeds, without_autograph
 from shardmill.training.tfdata.reader import BlockReader
 from shardmill.training.tfdata.slabs import SlabDatasets
+from shardmill.training.tfdata.tensorflow_private import GuardedDataset
 
 AUTOTUNE = tf.data.AUTOTUNE
 _RECORDS_AT_ONCE = 512
@@ -42,7 +45,7 @@ class Feed(EpochOptions):
     def dataset(
         self, reader: BlockReader, roles: Roles, *, stamped: bool = False
     ) -> tf.data.Dataset:
-        """With `stamped`, a checkpoint of other rows is refused even if it has no file open."""
+        """With `stamped`, the chain itself records the rows, for any dataset that includes it."""
         total = sum(reader.file_rows)
         share = spans_of(reader.file_rows, self.share(total, partial(self._keeps_a_batch, reader)))
         # Where it can, one function does all for a slab, and a batch is then only a view of it.
@@ -85,7 +88,14 @@ class Feed(EpochOptions):
             elements = elements.apply(tf.data.experimental.assert_cardinality(count))
         if self.epochs != 1:
             elements = elements.repeat(self.epochs)
-        return self._prefetched(elements.with_options(self._options()))
+        elements = self._prefetched(elements.with_options(self._options()))
+        return GuardedDataset(elements, self._guard(reader, share, slabs.spans.digest))
+
+    def _guard(self, reader: BlockReader, share: list[Span], digest: int) -> CheckpointGuard:
+        if samples := reader.file_samples:
+            digest = zlib.crc32(repr([samples[span.file] for span in share]).encode(), digest)
+        total, paths = sum(reader.file_rows), [reader.file_paths[span.file] for span in share]
+        return CheckpointGuard(digest, paths, self._last_batch(total), self._steps(total))
 
     @property
     def _alone(self) -> Pace:
@@ -94,14 +104,20 @@ class Feed(EpochOptions):
     def _steps(self, total: int) -> int:
         return self.pace.count_batches(total, self.place[0])
 
-    def _cut(self, rows: tf.data.Dataset, total: int) -> tf.data.Dataset:
-        """One epoch's batches. Only an epoch that ends needs as many as the other workers have."""
-        size, steps = self.batch_size or _RECORDS_AT_ONCE, self._steps(total)
+    def _last_batch(self, total: int) -> LastBatch:
+        """Only an epoch that ends needs as many batches as the other workers have."""
         plain_steps = self._alone.count_batches(len(self.pace.share(total, self.place[0])), 0)
-        if self.epochs is None or steps == plain_steps:
+        if self.epochs is None or self._steps(total) == plain_steps:
+            return "kept"
+        return "dropped" if self.drops_remainder else "halved"
+
+    def _cut(self, rows: tf.data.Dataset, total: int) -> tf.data.Dataset:
+        """One epoch's batches."""
+        size, last_batch = self.batch_size or _RECORDS_AT_ONCE, self._last_batch(total)
+        if last_batch == "kept":
             return rows.rebatch(size, self.drops_remainder)
-        if self.drops_remainder:
-            return rows.rebatch(size, True).take(steps)
+        if last_batch == "dropped":
+            return rows.rebatch(size, True).take(self._steps(total))
         return rows.rebatch(np.fromiter(self.pace.batch_sizes(total, self.place[0]), np.int64))
 
     def _keeps_a_batch(self, reader: BlockReader, rows: range) -> bool:

@@ -32,6 +32,7 @@ class LayoutReader(BlockReader):
         verifier: Verifier | None,
         remote: RemoteBytes,
     ) -> None:
+        self.file_paths = [shard.path for shard in shards]
         self.file_marks = [shard.crc32c for shard in shards]
         self.file_rows = [shard.records for shard in shards]
         self.row_bytes = max(layout.record_bytes for layout in layouts)
@@ -47,7 +48,7 @@ class LayoutReader(BlockReader):
         record_bytes = spans.pick([layout.record_bytes for layout in self._layouts])
         file_bytes = spans.pick([shard.bytes for shard in self._shards])
         return {
-            "path": spans.paths([shard.path for shard in self._shards]),
+            "path": spans.paths(self.file_paths),
             "ranges": block_ranges(spans, file_bytes, 0, record_bytes),
             "record_bytes": record_bytes,
             "slots": spans.pick([self._slots(layout) for layout in self._layouts], np.int32),
@@ -62,7 +63,7 @@ class LayoutReader(BlockReader):
         if self._verifier:
             path = self._verifier.opening(path, read_through=False)
         return by_location(
-            (shard.path for shard in self._shards),
+            self.file_paths,
             locator["path"],
             local=lambda: read_blocks(path, locator["ranges"]),
             remote=lambda: self._remote.blocks(path, locator["ranges"]),

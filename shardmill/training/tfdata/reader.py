@@ -11,9 +11,10 @@ import tensorflow as tf
 from shardmill.training.tfdata.elements import TensorColumns
 
 _READ_BYTES = 64 << 10
-_OTHER_ROWS = (
+OTHER_ROWS = (
     "this checkpoint is of other rows: the files or the worker differ. After an append, load with "
-    "`partitions` set to those that it began with; otherwise restore the model without the iterator"
+    "`partitions` set to those that it began with, or with the same .npy files; otherwise restore "
+    "the model without the iterator"
 )
 
 
@@ -53,7 +54,7 @@ class SpanTable:
         """The path, if its stamp is that of these spans. Releases before 0.3 saved no stamp."""
         path = tf.strings.regex_replace(stamped, r"^\d+\n", "")
         fits = (stamped == self.stamp + path) | (stamped == path)
-        with tf.control_dependencies([tf.debugging.Assert(fits, [_OTHER_ROWS])]):
+        with tf.control_dependencies([tf.debugging.Assert(fits, [OTHER_ROWS])]):
             return tf.identity(path)
 
 
@@ -63,8 +64,10 @@ class BlockReader(ABC):
     A format does its work in whichever of `read`, `decode` and `parse` is cheapest for it.
     """
 
+    file_paths: list[str]
     file_rows: list[int]
     file_marks: list[Any]  # For each file, plain values that change when its rows do.
+    file_samples: list[Any] | None = None  # Digests of some rows, where the marks have no checksum.
     row_bytes: int  # On average.
     reads_in_parallel = True
     must_parse = False  # Whether `parse` has work to do. Its ragged results cannot be rebatched.
