@@ -152,6 +152,9 @@ class Partition(BaseModel):
     profile: InputProfile | None = None  # Of the written rows' inputs.
     joins: dict[str, JoinRows] = {}
     steps: dict[str, StepRows] = {}  # By the place in the spec, in the order in which they ran.
+    where: dict[str, str] = {}  # Its `split.where`, whose bounds may differ among partitions.
+    # By split, the least and greatest value of each column that `where` reads.
+    extents: dict[str, dict[str, tuple[Any, Any]]] = {}
 
     @property
     def paths(self) -> list[str]:
@@ -180,6 +183,8 @@ class Manifest(BaseModel):
     fitted_files: list[str] = []  # The files of that fit, and of each partition's.
     columns: dict[str, str] = {}  # The types of the input columns in use, which an append keeps.
     program: str = ""  # A digest of what the spec computes from them.
+    # By split, the keys under `split.groups` that no run has met.
+    absent_keys: dict[str, list[Any]] = {}
     partitions: dict[str, Partition]
 
     @classmethod

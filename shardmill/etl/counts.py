@@ -2,12 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from shardmill.core.rows import TRAIN
 from shardmill.dataset.manifest import InputProfile
 from shardmill.etl.profiling import MAX_PROFILED, InputTally, rounded
 from shardmill.io.formats.bad_records import BadRecord
 from shardmill.transforms.checks import FailedRows, add_failures
+from shardmill.transforms.extents import Extents, add_extents
 from shardmill.transforms.row_samples import RowSamples, add_samples
 
 
@@ -31,6 +33,8 @@ class RowCounts:
     inputs: InputTally = field(default_factory=InputTally)  # Of the rows that are written.
     train_parents: int = 0  # The rows that `explode` made the written train rows of.
     samples: RowSamples = field(default_factory=dict)  # Of the written rows, for `target_encode`.
+    extents: Extents = field(default_factory=dict)
+    absent_keys: dict[str, list[Any]] = field(default_factory=dict)  # Set once all are added up.
     failed_checks: dict[int, FailedRows] = field(default_factory=dict)  # By the check's number.
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
@@ -59,6 +63,7 @@ class RowCounts:
         self.missing_inputs |= other.missing_inputs
         self.nan_inputs |= other.nan_inputs
         self.inputs += other.inputs
+        add_extents(self.extents, other.extents)
         add_samples(self.samples, other.samples)
         add_failures(self.failed_checks, other.failed_checks)
 

@@ -12,6 +12,7 @@ from shardmill.core.errors import ShardmillError, SpecError
 from shardmill.dataset.commit.destination import Destination, new_run
 from shardmill.dataset.commit.staging import Staging
 from shardmill.dataset.commit.store import stored_manifest
+from shardmill.dataset.held_out import absent_keys_text
 from shardmill.dataset.manifest import Manifest, Partition
 from shardmill.etl.exchange.exchange import Exchange
 from shardmill.etl.fit.leaks import check_folds
@@ -89,6 +90,8 @@ def launch(
     if not partition or partition.fingerprint != identity:
         raise ShardmillError(f"the job finished, but {dataset} holds the output of another run")
     _warn_of(plan, partition)
+    for split in manifest.absent_keys:
+        _log.warning("Warning: %s so far", absent_keys_text(manifest, split))
     return Outcome(dataset, manifest)
 
 

@@ -49,17 +49,22 @@ def check_listed_values(
                 "the rows that pass the filters; correct its spelling, or leave it out",
                 ("downsample", "keep"),
             )
-    if is_append:  # A partition need not hold every key.
+    if is_append:  # A partition need not hold every key, so the manifest keeps track of them.
         return
-    for name, lookup in _group_lookups(program).items():
+    for name, keys in absent_keys(program, marks).items():
         assert spec.split
-        for value in _absent(program, lookup, marks):
-            raise SpecError(
-                f"`split.groups` lists {value!r} for {name}, but {spec.split.by[0]} is that in no "
-                "row; correct its spelling, or leave it out. If its rows come with a later append, "
-                "write this run with --append too",
-                ("split", "groups", name),
-            )
+        raise SpecError(
+            f"`split.groups` lists {keys[0]!r} for {name}, but {spec.split.by[0]} is that in no "
+            "row; correct its spelling, or leave it out. If its rows come with a later append, "
+            "write this run with --append too",
+            ("split", "groups", name),
+        )
+
+
+def absent_keys(program: Program, marks: Collection[str]) -> dict[str, list[object]]:
+    """By split, the keys under `split.groups` that none of the `marks` stands for."""
+    lookups = _group_lookups(program).items()
+    return {name: keys for name, lookup in lookups if (keys := _absent(program, lookup, marks))}
 
 
 def _marks(program: Program, rows: Rows, lookups: list[int]) -> dict[str, int]:

@@ -131,6 +131,12 @@ class Program:
             targets += [] if self.splitter.stratum is None else [self.splitter.stratum]
         return self.columns(targets, in_job=True)
 
+    @cached_property
+    def where_columns(self) -> list[str]:
+        """The input columns that `split.where` reads."""
+        claims = self.splitter.claims[: len(self.splitter.spec.where)] if self.splitter else []
+        return self.columns([claim.node for claim in claims], in_job=True)
+
     def fit_columns(self, analyzers: list[int]) -> list[str]:
         nodes = [self.graph[position] for position in analyzers]
         rules = [rule.node for node in nodes for rule in self._rules_before(node.sees)]

@@ -44,7 +44,49 @@ def test_a_group_may_list_the_keys_of_later_appends():
     for day, subjects in enumerate((["ann", "bob"], ["bob", "cy"])):
         save(f"{day}.csv", subject=subjects, day=day)
         run(f"{day}.csv", str(day), split=split)
-    assert set(read_split("out", "val").subject) == {b"ann", b"cy"}
+    assert set(shardmill.read("out", "val")["subject"].to_pylist()) == {"ann", "cy"}
+    shardmill.drop_partitions("out", "1")
+    assert shardmill.read("out", "val").num_rows == 1
+    run("0.csv", out="scored", fitted="out", split=split)
+    assert shardmill.read("scored", "val").num_rows == 1
+
+
+@pytest.mark.parametrize("how", ["appends", "fitted"])
+def test_a_split_whose_listed_key_never_came_is_not_read_unawares(how, caplog):
+    split = {"by": "subject", "groups": {"val": ["ann", "Bob"]}}
+    for day in "12":
+        save(f"{day}.csv", subject=["ann", "bob"], day=day)
+    if how == "appends":
+        run("1.csv", "1", split=split)
+        manifest = run("2.csv", "2", split=split)
+    else:
+        run("1.csv", out="first")
+        manifest = run("2.csv", fitted="first", split=split)
+    assert "lists 'Bob' for val" in caplog.text
+    with pytest.raises(SpecError, match=r"lists 'Bob' for val.*name their `partitions`"):
+        shardmill.batches("out", "val", batch_size=1)
+    assert shardmill.read("out", "val", partitions=list(manifest.partitions)).num_rows
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "bytes"])
+def test_held_out_rows_that_train_has_passed_are_not_read_unawares(kind):
+    def append(day, test_from):
+        source = {"files": f"{day}.csv", "schema": {"day": kind}}
+        run(source, str(day), split={"where": {"test": f'day >= "2024-01-0{test_from}"'}})
+
+    def days(split, **options):
+        return shardmill.read("out", split, **options)["n"].to_pylist()
+
+    for day in (1, 3, 5):
+        save(f"{day}.csv", day=[f"2024-01-0{day}", f"2024-01-0{day + 1}"], n=[day, day + 1])
+    append(1, test_from=2)
+    append(3, test_from=4)
+    with pytest.raises(SpecError, match=r"test rows of partition '1'.*partitions=\['3'\]"):
+        days("test")
+    assert days("test", partitions=["3"]) == [4] and sorted(days("train")) == [1, 3]
+    append(1, test_from=4)
+    append(5, test_from=3)  # Another bound, by which train stays behind.
+    assert sorted(days("test")) == [4, 5, 6]
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,12 @@ def merge(stored: Manifest | None, intent: Intent, written: Manifest) -> Manifes
         if (old := stored.features.get(name)) != (new := written.features.get(name)):
             before, now = (feature.type if feature else "absent" for feature in (old, new))
             raise DataError(f"feature {name!r} is {before} in the dataset, but {now} in this batch")
+    absent = {
+        split: [key for key in keys if key in written.absent_keys.get(split, ())]
+        for split, keys in stored.absent_keys.items()
+    }
+    absent = {split: keys for split, keys in absent.items() if keys}
+    stored = stored.model_copy(update={"absent_keys": absent})
     if intent.extends_fit:
         # The new fit's history stands in for the tables of the one that it grew from.
         kept = [path for path in stored.fitted_files if not _is_table_of(stored.fitted, path)]

@@ -1,7 +1,7 @@
 """The guards against leaks that need a run's inputs, its statistics or an earlier fit's rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from shardmill.etl.plan import Plan
 from shardmill.etl.steps.step import PARENT
 from shardmill.io.formats.format import Input
 from shardmill.transforms.expressions.graph import Tables
+from shardmill.transforms.listed_values import absent_keys
 from shardmill.transforms.review import (
     allows_scalers,
     check_rows_per_key,
@@ -87,6 +88,19 @@ def check_label_statistics(
         check_rows_per_key(program, statistic, tables, rows * share)
         if position in known:
             check_rows_per_new_key(program, statistic, tables, known[position], train_rows * share)
+
+
+def unmet_keys(plan: Plan, intent: Intent, marks: Collection[str]) -> dict[str, list[object]]:
+    """The keys under `split.groups` that neither this run has met, nor the dataset in `fitted`."""
+    absent = absent_keys(plan.program, marks)
+    if not (absent and plan.spec.fitted) or intent.reused_fit:
+        return absent
+    met = []
+    if manifest := stored_manifest(plan.spec.fitted):
+        for split, keys in manifest.spec.get("split", {}).get("groups", {}).items():
+            met += [key for key in keys if key not in manifest.absent_keys.get(split, ())]
+    unmet = {split: [key for key in keys if key not in met] for split, keys in absent.items()}
+    return {split: keys for split, keys in unmet.items() if keys}
 
 
 def record_rows(job: Job, train_rows: int, samples: RowSamples) -> None:

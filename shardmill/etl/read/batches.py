@@ -36,6 +36,7 @@ from shardmill.io.formats.damage import stream_damage
 from shardmill.io.formats.format import Chunk, Input, Piece
 from shardmill.io.sources.source import Source, row_ids
 from shardmill.io.storage import files
+from shardmill.transforms.extents import add_extents, extents_of
 from shardmill.transforms.listed_values import marks_after_filters, marks_before_filters
 from shardmill.transforms.matching.gathering import join_in_memory
 from shardmill.transforms.program import Program
@@ -266,6 +267,7 @@ def read_pieces(
                 rows = rows.keep(~np.isin(rows.ids, error.rows))
         counts.read += len(rows)
         counts.filtered.update(dropped)
+        add_extents(counts.extents, extents_of(kept, program.where_columns))
         yield kept.select(names)
 
 

@@ -104,7 +104,10 @@ def commit(
         profile=totals.counts.profile(),
         checks=list(checks),
         refit=refit or {},
+        where=spec.get("split", {}).get("where", {}),
     )
+    for (split, column), extent in sorted(totals.counts.extents.items()):
+        partition.extents.setdefault(split, {})[column] = extent
     if fitted:
         fitted.save(locations.join(destination.staging, destination.fitted), saved_tables)
     dtypes = _computed_dtypes(totals, fitted)
@@ -117,6 +120,7 @@ def commit(
         booleans=[name for name, dtype in dtypes.items() if dtype == "bool"],
         compression="gzip" if output.compression == "gzip" else None,
         fitted=destination.fitted if fitted else None,
+        absent_keys=totals.counts.absent_keys,
         partitions={BASE_PARTITION: partition},
     )
     destination.commit(manifest)

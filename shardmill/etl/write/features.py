@@ -16,6 +16,7 @@ from shardmill.etl.fit.leaks import (
     check_rows_are_new,
     note_for_guards,
     record_rows,
+    unmet_keys,
 )
 from shardmill.etl.job import Job
 from shardmill.etl.profiling import InputTally
@@ -81,12 +82,14 @@ def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
         check_listed_values(
             program, plan.spec, counts.filtered, bool(job.destination.intent.append)
         )
+    unmet = unmet_keys(plan, job.destination.intent, counts.filtered)
     # The manifest lists every rule, split and feature, in the spec's order.
     rules = [rule.name for rule in (*program.filters, *program.split_filters)]
     rules += [OVERLAP_RULE] if counts.filtered[OVERLAP_RULE] else []
     rules += [rule.name for rule in program.fitted_filters]
     counts.filtered = Counter({rule: counts.filtered[rule] for rule in rules})
     counts = job.with_steps(plan.table, counts)
+    counts.absent_keys = unmet
     census.splits = {name: census.split(name) for name in plan.split_names}
     if TRAIN in census.splits and not census.splits[TRAIN].rows and plan.needs_train:
         fates = [f"{count} dropped by `{rule}`" for rule, count in counts.filtered.items()]

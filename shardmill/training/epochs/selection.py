@@ -12,6 +12,7 @@ import numpy as np
 
 from shardmill.core import locations
 from shardmill.core.errors import DataError, SpecError
+from shardmill.dataset.held_out import check_held_out
 from shardmill.dataset.manifest import Manifest, Partition, Shard, SplitFiles
 from shardmill.io.formats.tfrecord.features import Feature, RecordLayout
 from shardmill.io.storage import files
@@ -35,6 +36,8 @@ class Selection:
     def open(cls, path: str | os.PathLike[str], split: str, partitions: Partitions) -> "Selection":
         folder = locations.resolve(os.fspath(path), ".")
         manifest = Manifest.read(folder)
+        if partitions is None:
+            check_held_out(manifest, split)
         chosen = manifest.partitions if partitions is None else partitions
         names = [chosen] if isinstance(chosen, str) else list(chosen)
         parts = manifest.select(split, names)
