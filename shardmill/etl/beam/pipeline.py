@@ -5,18 +5,22 @@ depends on the number of phases, and never on the columns, the files or the size
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
 from shardmill.dataset.commit import Destination
-from shardmill.etl.beam.dofns import (
-    FilterSplitApplyAndPack,
-    ReadTrainRows,
-    RunTasks,
-    WriteShards,
+from shardmill.etl.beam.dofns import WriteShards, apply_and_pack
+from shardmill.etl.beam.stages import (
+    AddUp,
+    ExchangeRows,
+    Gather,
+    GatherAndSpread,
+    Receive,
+    Spread,
+    Workers,
 )
-from shardmill.etl.beam.stages import AddUp, ExchangeRows, Gather, Receive, Spread, Workers
 from shardmill.etl.job import Job, StagedJob
 from shardmill.etl.passes import Pass, passes
 from shardmill.etl.read import cutting
@@ -36,10 +40,10 @@ def build(start: beam.PCollection, job: StagedJob, workers: Workers) -> beam.PCo
         ready |= RunPass(job, workers, rows_pass)
     if plan.preprocessor and not plan.earlier_fit:
         ready |= FitPreprocessor(job, workers)
+    tasks = job.bind(_begin, workers, "apply", cutting.read_tasks)
     return (
         ready
-        | Tasks(job, workers, "apply")
-        | beam.ParDo(FilterSplitApplyAndPack(job, workers))
+        | Spread(tasks, partial(apply_and_pack, job, workers), "Filter, split, apply and pack")
         | ExchangeRows(job.exchange, "rows", job.bind(features.writer_ranges))
         | beam.ParDo(WriteShards(job.exchange, workers))
         | Commit(job, workers)
@@ -53,6 +57,10 @@ class _Stage(beam.PTransform):
         super().__init__(label)
         self._job, self._workers = job, workers
 
+    def _on_each_task(self, work: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that does some work for each task of an element."""
+        return partial(self._workers.map, self._job.bind(work))
+
 
 class MakeTasks(_Stage):
     """Cuts the inputs into pieces, and groups those into the tasks of every pass."""
@@ -61,29 +69,9 @@ class MakeTasks(_Stage):
         job, workers = self._job, self._workers
         return (
             start
-            | "Inputs" >> beam.Map(job.bind(_cut_tasks, workers))
-            | Spread()
-            | "Cut" >> beam.ParDo(RunTasks(job.bind(cutting.cut), workers))
+            | Spread(job.bind(_cut_tasks, workers), self._on_each_task(cutting.cut), "Cut")
             | "Save" >> Gather(job.bind(cutting.save_tasks))
         )
-
-
-class Tasks(_Stage):
-    """Starts a pass, once the stage before it has ended."""
-
-    def __init__(
-        self,
-        job: StagedJob,
-        workers: Workers,
-        stage: str,
-        list_tasks: _ListTasks = cutting.read_tasks,
-    ) -> None:
-        super().__init__(job, workers)
-        self._stage, self._list_tasks = stage, list_tasks
-
-    def expand(self, ready: beam.PCollection) -> beam.PCollection:
-        tasks = self._job.bind(_begin, self._workers, self._stage, self._list_tasks)
-        return ready | "List" >> beam.Map(tasks) | Spread()
 
 
 class RunPass(_Stage):
@@ -95,11 +83,8 @@ class RunPass(_Stage):
 
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
         job, workers, rows_pass = self._job, self._workers, self._pass
-        results = (
-            ready
-            | Tasks(job, workers, rows_pass.name, rows_pass.tasks)
-            | rows_pass.label >> beam.ParDo(RunTasks(job.bind(rows_pass.work), workers))
-        )
+        tasks = job.bind(_begin, workers, rows_pass.name, rows_pass.tasks)
+        results = ready | Spread(tasks, self._on_each_task(rows_pass.work), rows_pass.label)
         if rows_pass.conclude:
             results = results | beam.CombinePerKey(AddUp()) | beam.MapTuple(rows_pass.conclude)
         for turn in rows_pass.rounds:
@@ -109,12 +94,8 @@ class RunPass(_Stage):
                 | turn.label >> beam.ParDo(Receive(job.bind(turn.receive), job.exchange, workers))
             )
         if closing := rows_pass.closing:
-            results = (
-                results
-                | "List the last tasks" >> Gather(job.bind(_shared, workers, closing.tasks))
-                | "Spread the last tasks" >> Spread()
-                | closing.label >> beam.ParDo(RunTasks(job.bind(closing.work), workers))
-            )
+            tasks = job.bind(_shared, workers, closing.tasks)
+            results |= GatherAndSpread(tasks, self._on_each_task(closing.work), closing.label)
         return results | Gather(job.bind(rows_pass.finish))
 
 
@@ -124,13 +105,9 @@ class FitPreprocessor(_Stage):
     def expand(self, ready: beam.PCollection) -> beam.PCollection:
         job, workers, loaded = self._job, self._workers, self._job.load()
         assert loaded.plan.preprocessor
-        train = (
-            ready
-            | "List" >> beam.Map(job.bind(_begin, workers, "analyze", cutting.read_tasks))
-            | "Singly" >> beam.Map(lambda shares: [task for share in shares for task in share])
-            | Spread()
-            | beam.ParDo(ReadTrainRows(job, workers))
-        )
+        # This is the only time that Beam sees any rows.
+        read = partial(workers.stream, job.bind(features.train_batches))
+        train = ready | Spread(job.bind(_single_tasks, workers), read, "Read train rows")
         saved = loaded.plan.preprocessor.fit(
             train, loaded.fitted_folder, loaded.scratch.path("tft")
         )
@@ -162,6 +139,11 @@ def _cut_tasks(job: Job, workers: Workers, _: Any) -> list[Any]:
 
 def _shared(job: Job, workers: Workers, list_tasks: Callable[..., Any], results: Any) -> list[Any]:
     return workers.share(list_tasks(job, results))
+
+
+def _single_tasks(job: Job, workers: Workers, ready: Any) -> list[Any]:
+    shares = _begin(job, workers, "analyze", cutting.read_tasks, ready)
+    return [task for share in shares for task in share]
 
 
 def _nothing(_: Any) -> None:

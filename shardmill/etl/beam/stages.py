@@ -5,7 +5,7 @@ inputs, which it computes again for each task.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, TypeVar
 
@@ -47,16 +47,48 @@ class Workers:
             yield from self.stream(work, task)
 
 
-class Spread(beam.PTransform):
-    """Hands the items of lists to different workers, in a repeatable way."""
+def _alone(item: _Task) -> list[_Task]:
+    return [item]
 
-    def expand(self, lists: beam.PCollection) -> beam.PCollection:
+
+class Spread(beam.PTransform):
+    """Hands the items of lists to different workers, in a repeatable way.
+
+    An element's list is `list_items(element)`, and an item's results are `work(item)`. Both run
+    inside the steps that this needs anyway, since each step of a graph adds to a run's start.
+    """
+
+    def __init__(
+        self,
+        list_items: Callable[[Any], Iterable[Any]] = list,
+        work: Callable[[Any], Iterable[Any]] = _alone,
+        label: str | None = None,
+    ) -> None:
+        super().__init__(label)
+        self._list_items, self._work = list_items, work
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
         return (
-            lists
-            | "Number" >> beam.FlatMap(_numbered)
+            elements
+            | "List" >> beam.ParDo(_Number(self._list_items))
             | beam.GroupByKey()
-            | "Elements" >> beam.FlatMapTuple(_values)
+            | "Work" >> beam.ParDo(_EachValue(self._work))
         )
+
+
+class GatherAndSpread(Spread):
+    """Waits for all elements, at least one, and spreads `list_items(elements)`."""
+
+    def __init__(
+        self,
+        list_items: Callable[[Iterable[Any]], Iterable[Any]],
+        work: Callable[[Any], Iterable[Any]],
+        label: str,
+    ) -> None:
+        super().__init__(partial(_on_values, list_items), work, label)
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        return super().expand(_in_one_group(elements))
 
 
 class Gather(beam.PTransform):
@@ -67,12 +99,7 @@ class Gather(beam.PTransform):
         self._finish = finish
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return (
-            elements
-            | "One key" >> beam.WithKeys(0)
-            | beam.GroupByKey()
-            | "Finish" >> beam.ParDo(_Finish(self._finish))
-        )
+        return _in_one_group(elements) | "Finish" >> beam.Map(partial(_on_values, self._finish))
 
 
 class ExchangeRows(beam.PTransform):
@@ -93,9 +120,7 @@ class ExchangeRows(beam.PTransform):
             # In groups, so that no element lists all spills and no one worker adds up all facts.
             | "Group" >> beam.MapTuple(_by_group)
             | "Add up" >> beam.CombinePerKey(AddUp())
-            | "Plan" >> Gather(self._dispatch)
-            | Spread()
-            | "Route" >> beam.FlatMap(self._exchange.route)
+            | GatherAndSpread(self._dispatch, self._exchange.route, "Plan and route")
             | beam.GroupByKey()
         )
 
@@ -110,14 +135,25 @@ class Receive(beam.DoFn):
         yield from self._workers.map(self._work, self._exchange.collect(*group))
 
 
-class _Finish(beam.DoFn):
-    """Calls a function on all values of a group, without holding them in memory."""
+class _Number(beam.DoFn):
+    """Gives each item of an element's list a key of its own."""
 
-    def __init__(self, finish: Callable[[Iterable[Any]], Any]) -> None:
-        self._finish = finish
+    def __init__(self, list_items: Callable[[Any], Iterable[Any]]) -> None:
+        self._list_items = list_items
+
+    def process(self, element: Any) -> Iterator[Any]:
+        yield from enumerate(self._list_items(element))
+
+
+class _EachValue(beam.DoFn):
+    """Gives a function's results for each value of a group."""
+
+    def __init__(self, work: Callable[[Any], Iterable[Any]]) -> None:
+        self._work = work
 
     def process(self, group: Any) -> Iterator[Any]:
-        yield self._finish(group[1])
+        for value in group[1]:
+            yield from self._work(value)
 
 
 class AddUp(beam.CombineFn):
@@ -152,12 +188,17 @@ class _Dispatch:
         return self._exchange.dispatch(sent.spills, self._plan(sent.facts))
 
 
-def _numbered(elements: Any) -> Any:
-    return enumerate(elements)
+def _in_one_group(elements: beam.PCollection) -> beam.PCollection:
+    return elements | "One key" >> beam.Map(_with_one_key) | "Gather" >> beam.GroupByKey()
 
 
-def _values(_: Any, values: Any) -> Any:
-    return values
+def _with_one_key(element: Any) -> Any:
+    return 0, element
+
+
+def _on_values(function: Callable[[Iterable[Any]], Any], group: Any) -> Any:
+    """A function of all values of a group, which are not held in memory."""
+    return function(group[1])
 
 
 def _by_group(sender: Any, sent: Any) -> Any:
