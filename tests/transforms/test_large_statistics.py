@@ -127,9 +127,10 @@ def test_only_tables_with_the_same_keys_share_an_index(frame, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("way", ["ascending", "descending"])
-def test_text_sorts_as_python_sorts_bytes(way):
+@pytest.mark.parametrize("stem_sizes", [(0, 5), (0, 7, 8)])
+def test_text_sorts_as_python_sorts_bytes(way, stem_sizes):
     rng = np.random.default_rng(0)
-    stems, letters = [b"", b"a" * 7, b"a" * 8], np.array([0, 1, 97, 128, 255], np.uint8)
+    stems, letters = [b"a" * size for size in stem_sizes], np.array([0, 1, 97, 128, 255], np.uint8)
     texts = [stem + rng.choice(letters, at % 4).tobytes() for stem in stems for at in range(200)]
     table = Table([], {"place": np.arange(len(texts))})
     places = table.sorted((Column("bytes", Texts.from_list(texts)), way)).values["place"]

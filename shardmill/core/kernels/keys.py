@@ -199,14 +199,14 @@ def _lead_each(offsets: Ints, data: Bytes, words: OutWords) -> None:
         start, word = offsets[row], uint64(0)
         for place in range(min(offsets[row + 1] - start, 8)):
             word |= uint64(data[start + place]) << uint64(56 - 8 * place)
-        words[row] = word
+        words[row] = word ^ uint64(1 << 63)  # So that it sorts as a signed integer.
 
 
-def leading_words(offsets: Ints, data: Bytes) -> Words:
+def leading_words(offsets: Ints, data: Bytes) -> Ints:
     """The first eight bytes of each string as a number. A later string's is never smaller."""
     words = np.empty(len(offsets) - 1, uint64)
     _lead_each(offsets, data, words)
-    return words
+    return words.view(np.int64)
 
 
 class TaggedKeys(NamedTuple):

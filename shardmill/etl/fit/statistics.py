@@ -95,7 +95,6 @@ class Concluded:
     """Statistics in scratch: those of some keys of one large table, or all the small tables."""
 
     position: int | None  # Of the large table's analyzer.
-    rows: int
     tables: Shelved[FinishedTables]
 
 
@@ -140,7 +139,8 @@ def conclude_or_send(position: int, total: Subtotal) -> tuple[int, Sent]:
         statistics = total.held.analyzer.conclude(summary)
         if statistics.nbytes <= _ELEMENT_BYTES:
             return position, Sent([], [{position: statistics}])
-    total.send()
+    if len(summary):
+        total.send()
     schema = {name: column.type for name, column in summary.columns().items()}
     return position, Sent(total.spills, [_Pending(position, schema, total.sent_bytes)])
 
@@ -162,17 +162,16 @@ def key_ranges(job: Job, parts: list[_Part]) -> list[KeyRange[_Part]]:
 def conclude_range(job: Job, delivery: Delivery[_Part], advance: Advance) -> Iterator[Concluded]:
     part, blocks = delivery.open()
     if not isinstance(part, _Pending):
-        yield Concluded(None, 0, *job.scratch.shelve([part]))
+        yield Concluded(None, *job.scratch.shelve([part]))
         return
     analyzer, kept = job.plan.program.graph[part.position].analyzer, list[Table]()
     for summary in complete_summaries(analyzer, part.schema, blocks):
         advance()
         kept = analyzer.trim([*kept, analyzer.conclude(summary)])
     count = min(sum(table.nbytes for table in kept) // _PART_BYTES + 1, len(kept))
-    groups = [kept[first::count] for first in range(count)]
-    shelved = job.scratch.shelve({part.position: Table.concatenate(group)} for group in groups)
-    for group, tables in zip(groups, shelved, strict=True):
-        yield Concluded(part.position, sum(map(len, group)), tables)
+    joined = ({part.position: Table.concatenate(kept[first::count])} for first in range(count))
+    for shelved in job.scratch.shelve(joined):
+        yield Concluded(part.position, shelved)
 
 
 def finishing_tasks(
@@ -207,7 +206,9 @@ def _arranged(job: Job, parts: list[Concluded]) -> FinishedTables:
     if position is None:
         small = parts[0].tables.load()
         return {at: graph[at].analyzer.arrange(small.pop(at)) for at in list(small)}
+
+    def read_parts() -> Iterator[Table]:
+        return (part.tables.load()[position] for part in parts)
+
     make_room(sum(part.tables.size for part in parts))
-    tables = (part.tables.load()[position] for part in parts)
-    rows = sum(part.rows for part in parts)
-    return {position: graph[position].analyzer.arrange_parts(tables, rows)}
+    return {position: graph[position].analyzer.arrange_parts(read_parts)}

@@ -36,8 +36,7 @@ def finish(analyzers: Mapping[int, Analyzer], buckets: Iterable[Any]) -> dict[in
     parts: dict[int, list[Table]] = {}
     for (number, _), table in buckets:
         parts.setdefault(number, []).append(table)
-    rows = {number: sum(map(len, tables)) for number, tables in sorted(parts.items())}
-    return {at: analyzers[at].arrange_parts(parts.pop(at), count) for at, count in rows.items()}
+    return {number: analyzers[number].arrange(*parts.pop(number)) for number in sorted(parts)}
 
 
 def hash_keys(summary: Table) -> Words:

@@ -1,6 +1,6 @@
 """Vocabularies, which number tokens by falling count."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -19,7 +19,7 @@ from shardmill.transforms.expressions.backend import Array, Backend
 from shardmill.transforms.expressions.builder import Builder, Expression, FittedOn, Keys
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 from shardmill.transforms.expressions.registry import analyzer, operation, recipe
-from shardmill.transforms.expressions.table import Table, group_keys
+from shardmill.transforms.expressions.table import ReadParts, Table, group_keys
 
 # A column of a table that `refit` has grown. The ids of these tokens lie after the OOV buckets,
 # whose number belongs to the operation, so the column "id" leaves them out: see `ids_of`.
@@ -61,12 +61,12 @@ class Vocabulary(Analyzer):
         is_due = self.top_k and sum(map(len, parts)) > 2 * max(self.top_k, len(parts[0]))
         return [self._top(Table.concatenate(parts))] if is_due else parts
 
-    def arrange_parts(self, parts: Iterable[Table], rows: int) -> Table:
+    def arrange_parts(self, read_parts: ReadParts) -> Table:
         kept: list[Table] = []
-        for part in parts:
+        for part in read_parts():
             kept = self.trim([*kept, part])
-        kept = [Table.concatenate(kept)]
-        return self._rank(self._top(kept.pop()))
+        kept = [Table.concatenate(kept)]  # The parts are freed before the sort.
+        return self._rank(self._top(kept[0]))
 
     def extend(self, known: Table, fitted: Table) -> Table:
         """Give new tokens their key's next ids, in their own order, as far as `top_k` allows."""

@@ -1,13 +1,12 @@
 """The interface of analyzers, and the accumulator that merges their summaries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from shardmill.core.columns import Column
-from shardmill.transforms.expressions.table import Table
+from shardmill.transforms.expressions.table import ReadParts, Table
 
 _SMALL = 1 << 12  # Fewer rows than this are not worth merging yet.
 
@@ -37,12 +36,12 @@ class Analyzer(ABC):
         """Drop early the rows that `arrange` is sure to drop. The parts have different keys."""
         return parts
 
-    def arrange_parts(self, parts: Iterable[Table], rows: int) -> Table:
-        """Finish the statistics of all keys, which come in no set order and fill so many rows."""
-        return Table.sorted_from(parts, rows)
+    def arrange_parts(self, read_parts: ReadParts) -> Table:
+        """Finish the statistics of all keys, which come in no set order."""
+        return Table.sorted_from(read_parts)
 
-    def arrange(self, statistics: Table) -> Table:
-        return self.arrange_parts([statistics], len(statistics))
+    def arrange(self, *parts: Table) -> Table:
+        return self.arrange_parts(lambda: parts)
 
     def extend(self, known: Table, fitted: Table) -> Table:
         """For `refit: new`: the known statistics, and this run's for the keys that had none."""

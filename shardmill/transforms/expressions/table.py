@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shardmill.core.columns import Column, to_batch
 from shardmill.core.kernels.keys import KeyIndex, group, leading_words
+from shardmill.core.kernels.ordered import order_of
 from shardmill.core.kernels.spans import compact
 from shardmill.transforms.expressions.canonical import tag_keys
 
@@ -77,33 +78,29 @@ class Table:
         return self.take(_sort_order(order)) if order else self
 
     @classmethod
-    def sorted_from(cls, parts: Iterable["Table"], rows: int) -> "Table":
-        """`concatenate(parts).sorted()`, which has so many rows, without holding it twice."""
+    def sorted_from(cls, read_parts: "ReadParts") -> "Table":
+        """`concatenate(parts).sorted()`, without holding the table twice.
+
+        The parts are read once for their keys, and again to put each value in its place.
+        """
+        keys = _concatenate_keys([part.keys for part in read_parts()])
+        if not keys:
+            return cls.concatenate(list(read_parts()))
+        order = _sort_order([(key, "ascending") for key in keys])
+        keys, places = take_keys(keys, order), np.empty_like(order)
+        places[order] = np.arange(len(order))
         values: dict[str, NDArray[Any]] = {}
-        key_parts, filled = [], 0
-        for part in parts:
+        for part in read_parts():
+            own, places = np.split(places, [len(part)])
             for name, array in part.values.items():
                 if name not in values:
-                    values[name] = np.empty((rows, *array.shape[1:]), array.dtype)
-                values[name][filled : filled + len(part)] = array
-            key_parts.append(part.keys)
-            filled += len(part)
-        assert filled == rows
-        keys = [Column.concatenate(columns) for columns in zip(*key_parts, strict=True)]
-        key_parts.clear()
-        if keys:
-            order = _sort_order([(key, "ascending") for key in keys])
-            keys = take_keys(keys, order)
-            for name in values:
-                values[name] = values[name].take(order, axis=0)
+                    values[name] = np.empty((len(order), *array.shape[1:]), array.dtype)
+                values[name][own] = array
         return cls(keys, values)
 
     @classmethod
     def concatenate(cls, tables: Sequence["Table"]) -> "Table":
-        keys = [
-            Column.concatenate(parts)
-            for parts in zip(*(table.keys for table in tables), strict=True)
-        ]
+        keys = _concatenate_keys([table.keys for table in tables])
         names = tables[0].values
         return cls(keys, {name: np.concatenate([t.values[name] for t in tables]) for name in names})
 
@@ -127,16 +124,35 @@ class Table:
         return cls.of_columns({name: Column.from_arrow(table[name]) for name in table.schema.names})
 
 
+ReadParts = Callable[[], Iterable[Table]]  # Each call gives the same parts of a table.
+
+
+def _concatenate_keys(parts: list[list[Column]]) -> list[Column]:
+    return [Column.concatenate(columns) for columns in zip(*parts, strict=True)]
+
+
 def _sort_order(order: list[tuple[Column, str]]) -> NDArray[np.int64]:
     """A stable argsort by some columns, each with a direction."""
-    columns: list[tuple[Column, str]] = []
-    for column, way in order:
-        if column.dtype == "bytes":  # Numbers sort three times as fast, and leave few ties.
-            columns.append((Column("uint64", leading_words(*column.values.buffers())), way))
-        columns.append((column, way))
+    columns = [(part, way) for column, way in order for part in _sorted_by(column)]
+    if all(column.dtype == "int64" for column, _ in columns):
+        first, *others = (
+            ~key.values if way == "descending" else key.values for key, way in columns
+        )
+        ranks = np.stack(others, axis=1) if others else None
+        return order_of(first.view(np.uint64) ^ np.uint64(1 << 63), ranks)
     batch = to_batch({str(place): column for place, (column, _) in enumerate(columns)})
     ways = [(str(place), way) for place, (_, way) in enumerate(columns)]
     return Column.from_arrow(pc.sort_indices(batch, ways)).values.view(np.int64)
+
+
+def _sorted_by(column: Column) -> list[Column]:
+    """Columns that sort as this one does. Integers sort several times as fast as text."""
+    if column.dtype != "bytes":
+        return [column]
+    offsets, data = column.values.buffers()
+    lengths = np.diff(offsets)
+    rest = column if lengths.max(initial=0) > 8 else Column("int64", lengths)
+    return [Column("int64", leading_words(offsets, data)), rest]
 
 
 def group_keys(keys: list[Column], rows: int) -> tuple[NDArray[np.int64], list[Column], int]:
