@@ -1,11 +1,12 @@
 """Reading new inputs for an earlier fit: in its types, and so that no stored key moves."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import ColumnType, Schema
 from shardmill.dataset.fitted import Fitted
+from shardmill.io.formats.format import Format
 from shardmill.spec.csv import MISSING
 from shardmill.spec.join import table_name
 from shardmill.spec.whole import REFIT_OF_TFT, Spec
@@ -24,6 +25,10 @@ _CORRECTIONS = {
     "quoted missing word": (
         'holds a word such as "NA" in quotes, which is now read as that word',
         "set `csv.missing: [" + ", ".join(f'"{word}"' for word in MISSING) + "]`",
+    ),
+    "tabs at the end": (
+        "ends in tabs, which are now dropped",
+        "put the field in quotes with its tabs, or remove them if the earlier inputs had none",
     ),
     "folder with =": ("comes from a folder whose value holds `=`, which is now read", None),
 }
@@ -97,6 +102,23 @@ def _family(kind: ColumnType) -> tuple[str, int]:
 
 def moved_keys(program: Program, earlier: Fitted, conversions: Mapping[str, str]) -> dict[str, str]:
     """The columns that hold keys of the fit, and that its release read otherwise, with the kind."""
+    at_risk = _keys_at_risk(program, earlier)
+    return {name: kind for name, kind in conversions.items() if (name, kind) in at_risk}
+
+
+def guard_keys(program: Program, earlier: Fitted, readers: Iterable[tuple[str, Format]]) -> None:
+    """Have readers refuse the `moved_keys` that a sample misses. Each has its columns' prefix."""
+    at_risk = _keys_at_risk(program, earlier)
+    for prefix, reader in readers:
+        reader.moving_keys |= {
+            (name.removeprefix(prefix), kind): _refusal(name, kind)
+            for name, kind in at_risk
+            if name.startswith(prefix)
+        }
+
+
+def _keys_at_risk(program: Program, earlier: Fitted) -> list[tuple[str, str]]:
+    """Each column that holds keys of the fit, with each conversion that would move them."""
     graph, splitter = program.graph, program.splitter
     keys = [key for at in program.analyzers for key in graph[at].analyzer.per(graph[at].inputs)]
     computed_keys = []
@@ -107,24 +129,32 @@ def moved_keys(program: Program, earlier: Fitted, conversions: Mapping[str, str]
         computed_keys = [at for at in split_keys if graph[at].inputs or not splitter.spec.by]
     affected = {
         "decimal": program.columns(keys),
+        "tabs at the end": program.columns(keys),
         "permuted tensor": program.columns(range(len(graph.nodes))),
         **dict.fromkeys(_WERE_MISSING, program.columns(computed_keys)),
     }
-    return {
-        name: kind
-        for name, kind in conversions.items()
-        if kind in earlier.misread and name in earlier.program.inputs and name in affected[kind]
-    }
+    kinds = set(earlier.misread)
+    if "quoted missing word" in kinds:  # One release corrected both, and fits list only this one.
+        kinds.add("tabs at the end")
+    return [
+        (name, kind)
+        for kind in sorted(kinds)
+        for name in affected.get(kind, ())
+        if name in earlier.program.inputs
+    ]
 
 
 def check_keys_stay(moved: Mapping[str, str]) -> None:
     """Refuse a run with `moved_keys`."""
     for name, kind in moved.items():
-        change, way_back = _CORRECTIONS[kind]
-        otherwise = f"; or to keep the fit, {way_back}" if way_back else ""
-        raise SpecError(
-            f"{name} {change}. The fit is from an earlier release, so rows would not get the "
-            "splits or statistics that they had. Write the dataset again from all its inputs, with "
-            f"--overwrite and without --append or `fitted`{otherwise}",
-            ("source",),
-        )
+        raise SpecError(_refusal(name, kind), ("source",))
+
+
+def _refusal(name: str, kind: str) -> str:
+    change, way_back = _CORRECTIONS[kind]
+    otherwise = f"; or to keep the fit, {way_back}" if way_back else ""
+    return (
+        f"{name} {change}. The fit is from an earlier release, so rows would not get the "
+        "splits or statistics that they had. Write the dataset again from all its inputs, with "
+        f"--overwrite and without --append or `fitted`{otherwise}"
+    )

@@ -11,7 +11,7 @@ from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import Schema
 from shardmill.dataset.fitted import Fitted, FittedStep, fitted_folder
-from shardmill.etl.earlier_fit import moved_keys, retyped_columns, with_earlier_fit
+from shardmill.etl.earlier_fit import guard_keys, moved_keys, retyped_columns, with_earlier_fit
 from shardmill.etl.fitted_steps import check_named_in_steps, check_written_steps, fitted_steps
 from shardmill.etl.join.planning import joined_columns, joined_schema, settle_joins
 from shardmill.etl.join.tables import Join, Joining, using_tables
@@ -247,6 +247,9 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
             earlier_features=stored.expressions.get("features") if stored else None,
             max_row_bytes=None if spec.preprocessing_fn else MAX_RECORD_BYTES,
         )
+    if stored:
+        readers = [(f"{join.name}.", join.table.made.files.format) for join in joins]
+        guard_keys(program, stored, [("", table.files.format), *readers])
     if spec.refit:
         check_widths_stay(program)
     refit = earlier and Refit(program, earlier.program, earlier.tables, spec.refit)
@@ -307,7 +310,7 @@ def _open_tables(
     """The source and its inputs, the spec's joins, and the inputs of all other tables."""
     planner = TablePlanner(spec, stored.steps if stored else ())
     at = ("source",)
-    table = planner.table(at, *open_source(spec.source.writing_to(spec.output.path), at))
+    table = planner.table(at, *open_source(spec.in_job(spec.source), at))
     joins = planner.joins(spec.join, (), table)
     return table, planner.inputs.pop(SOURCE), joins, planner.inputs
 

@@ -98,6 +98,8 @@ class SourceSpec(Section):
 
     _expected: frozenset[str] = PrivateAttr(frozenset())
     _output: str | None = PrivateAttr(None)
+    _mentioned: frozenset[str] = PrivateAttr(frozenset())
+    _quarantines: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -158,11 +160,24 @@ class SourceSpec(Section):
         """The folder of the dataset that the job writes, if it is known."""
         return self._output
 
-    def writing_to(self, output: str) -> Self:
+    @property
+    def quarantines(self) -> bool:
+        """Whether the job goes on without its bad records."""
+        return self._quarantines
+
+    def writing_to(
+        self, output: str, *, mentioned: frozenset[str] = frozenset(), quarantines: bool = False
+    ) -> Self:
         """The spec for a job that writes this dataset, whose files are never among its inputs."""
         spec = self.model_copy()
-        spec._output = output
+        spec._output, spec._mentioned, spec._quarantines = output, mentioned, quarantines
         return spec
+
+    def mentions(self, name: str) -> bool:
+        """Whether the job, or an earlier fit, has this name for a column of some table."""
+        return any(
+            name in names for names in (self._mentioned, self.types, self.time_format, self.ignore)
+        )
 
     def ignores(self, name: str) -> bool:
         """Whether `ignore` names this column, or one that it is nested in."""

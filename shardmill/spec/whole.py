@@ -10,6 +10,7 @@ from shardmill.core import locations
 from shardmill.core.errors import SpecError
 from shardmill.core.schema import ColumnType, Schema
 from shardmill.spec.join import ChangeTable, JoinName, JoinSpec, TableSpec, table_name
+from shardmill.spec.mentions import mentioned_names
 from shardmill.spec.output import OutputSpec
 from shardmill.spec.rows import RowsSpec
 from shardmill.spec.section import Section, UnknownKeyError
@@ -17,6 +18,8 @@ from shardmill.spec.source import PathText
 from shardmill.spec.variables import SpecKeys
 
 _Section = TypeVar("_Section", bound=Section)
+
+_Table = TypeVar("_Table", bound=TableSpec)
 
 TFT_ON_DASK = (
     "TensorFlow Transform cannot fit on Dask, where Beam mixes up a stage's outputs; "
@@ -101,6 +104,18 @@ class Spec(RowsSpec):
             name: right.changing_tables(("join", name), change) for name, right in self.join.items()
         }
         return self.model_copy(update={"source": source, "join": join})
+
+    def in_job(self, table: _Table) -> _Table:
+        """One of the spec's tables, with what its reader must know of the job."""
+        sections = [self.model_dump(include=set(RowsSpec.model_fields), exclude_defaults=True)]
+        for other in self.tables.values():
+            sections.append(other.model_dump(exclude=set(TableSpec.model_fields)))
+            sections += [step.model_dump(exclude={"join"}) for step in other.steps]
+        return table.writing_to(
+            self.output.path,
+            mentioned=frozenset(mentioned_names(sections)),
+            quarantines=self.on_error == "quarantine",
+        )
 
     def as_declared(self, inputs: Schema) -> dict[str, str]:
         """The types of a program's inputs as their tables' `schema` would declare them.

@@ -14,6 +14,8 @@ from shardmill.core.errors import SpecError
 from shardmill.dataset.manifest import Manifest
 from shardmill.etl.identity import fingerprint, plan_run
 from shardmill.etl.plan import make_plan
+from shardmill.io.formats.arrow.parquet import ParquetFormat
+from shardmill.io.formats.format import Format
 from shardmill.transforms.expressions import registry
 from tests.jobs import read_split
 
@@ -135,6 +137,41 @@ def test_a_quoted_missing_word_cannot_move_a_row_of_a_released_dataset(tmp_path)
         run(job("2.csv", **spec), append="2")
     partitions = run(job("2.csv", source=missing, **spec), append="2").partitions
     assert partitions["2"].rows.written == partitions["base"].rows.written
+
+
+@pytest.mark.parametrize(
+    ("odd", "mended", "message"),
+    [('"NA"', "NA", "holds a word such as"), ("FR\t", '"FR\t"', "ends in tabs")],
+)
+def test_a_value_that_would_move_a_key_is_found_in_any_row(
+    tmp_path, monkeypatch, odd, mended, message
+):
+    monkeypatch.setattr(Format, "sampled_files", 1)
+    lines = "n,land\n" + "".join(f"{n},FR\n" for n in range(20))
+    for name, last in {"1.csv": "", "2a.csv": "", "2b.csv": f"20,{odd}\n"}.items():
+        (tmp_path / name).write_text(lines + last)
+    by = "land" if "\t" in odd else "fill_missing(land, '')"
+    spec = {"split": {"by": [by, "n"], "fractions": HALVES}, "features": {"n": "n"}}
+    run(job("1.csv", **spec))
+    run(job("2?.csv", "new", fitted="out", **spec))
+    as_released(tmp_path / "out", job("1.csv", **spec))
+    with pytest.raises(SpecError, match=rf"2b\.csv, line 22: land {message}"):
+        run(job("2?.csv", **spec), append="2")
+    (tmp_path / "2b.csv").write_text(f"{lines}20,{mended}\n")
+    assert run(job("2?.csv", **spec), append="2").rows.read == 61
+
+
+def test_decimal_keys_are_found_in_a_file_outside_the_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr(ParquetFormat, "sampled_files", 1)
+    prices = pa.array([Decimal(cents) / 100 for cents in range(200)], pa.decimal128(9, 2))
+    for name in ("1", "2a", "2b"):
+        column = prices if name == "2b" else prices.cast(pa.float64())
+        pq.write_table(pa.table({"price": column}), f"{name}.parquet")
+    spec = {"split": {"by": "price", "fractions": HALVES}, "features": {"p": "price"}}
+    run(job("1.parquet", **spec))
+    as_released(tmp_path / "out", job("1.parquet", **spec))
+    with pytest.raises(SpecError, match="price holds decimals"):
+        run(job("2?.parquet", **spec), append="2")
 
 
 def test_a_date_is_a_time_unless_the_schema_or_the_fit_says_bytes(tmp_path):

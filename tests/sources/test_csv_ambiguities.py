@@ -7,8 +7,6 @@ import pandas as pd
 import pytest
 
 from shardmill import DataError
-from shardmill.io.sources.source import Source
-from shardmill.spec.source import SourceSpec
 from tests.sources.reading import read, read_any_cut, write
 
 pytestmark = pytest.mark.quick
@@ -163,13 +161,12 @@ def test_a_missing_word_in_quotes_is_a_word_in_a_text_column(tmp_path):
     assert read(path, csv={"missing": "NA"}).columns["code"] == [None, None, b"null", b"FR"]
 
 
-def test_the_reader_tells_which_columns_hold_such_a_word(tmp_path):
-    saved = io.StringIO()
-    rows = [("a", "b", "n"), *[("x", "y", "1")] * 200_000, ("NA", "z", "NA")]
-    csv.writer(saved, quoting=csv.QUOTE_ALL).writerows(rows)
-    spec = SourceSpec(files=write(tmp_path / "a.csv", saved.getvalue()))
-    source, _ = Source.open(spec.expecting({"a": "bytes", "b": "bytes", "n": "int64"}))
-    assert source.format.conversions == {"a": "quoted missing word"}
+def test_a_row_of_empty_fields_keeps_its_place_in_a_window(tmp_path):
+    for columns in (["x"], ["x", "y"]):
+        frame = pd.DataFrame({name: [0.5, 1.5, None, 3.5, 4.5, 5.5] for name in columns})
+        frame.to_csv(tmp_path / "a.csv", index=False)
+        found = read_any_cut(tmp_path / "a.csv", window={"size": 2}, sizes=[1])
+        assert found.columns["x"] == [[0.5, 1.5], None, [4.5, 5.5]]
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def open_table(
     name, join = table_name(at), joins[0]
     if not join.has_table:
         return JoinTable(name, left, is_source=True, inputs=inputs)
-    table = join.writing_to(spec.output.path)
+    table = spec.in_job(join)
     right, listed = open_source(table, at)
     if not join.steps and (types := _types_of_empty_keys(joins, left.columns, right, listed)):
         right, listed = open_source(table.expecting(types), at)

@@ -15,7 +15,7 @@ from shardmill.io.formats.format import Format, Input
 from shardmill.io.storage import files
 
 _BLOCK_BYTES = 1 << 20
-_MAX_PLANNED_BYTES = 256 << 20  # Planning does not unpack a larger input to its end.
+_MAX_PLANNED_BYTES = 256 << 20  # Of an input that planning unpacks, unless the run may skip it.
 
 
 def stream_damage(reader: Format, source: Input) -> BadRecord | None:
@@ -50,7 +50,9 @@ def without_garbled(reader: Format, sample: list[Input], schemas: list[Schema]) 
     votes = Counter(column for schema in schemas for column in schema.items())
     trusted = {column for column, count in votes.items() if 2 * count > len(schemas)}
     for source, schema in zip(sample, schemas, strict=True):
-        is_suspect = not trusted.issuperset(schema.items()) and source.size <= _MAX_PLANNED_BYTES
+        # Without quarantine, damage stops the run, so its columns can reach no dataset.
+        is_checked = reader.spec.quarantines or source.size <= _MAX_PLANNED_BYTES
+        is_suspect = is_checked and not trusted.issuperset(schema.items())
         if is_suspect and stream_damage(reader, source):
             yield {}
         else:

@@ -32,6 +32,7 @@ Conversion = Literal[
     "permuted tensor",
     "folder with =",
     "quoted missing word",
+    "tabs at the end",
 ]
 
 
@@ -147,6 +148,7 @@ class Format(ABC):
     aligns = False  # Whether the format can read `source.arrays`.
     is_costly = True  # Whether reading costs more than keeping decoded rows for later phases.
     has_header = True  # Whether a file names all its columns, so that a sample misses none.
+    stores_conversions = False  # Whether `schema` finds `conversions` in the types of a file.
     row_is_file = False  # Whether each of an input's files is one record.
     sampled_files = 64  # How many inputs the schema is inferred from.
     sampled_bytes = 64 << 20  # How much is read of those inputs together.
@@ -157,6 +159,8 @@ class Format(ABC):
         self.unsupported: dict[str, str] = {}  # The stored types that no column holds, by name.
         self.passed_over: dict[str, int] = {}  # The matched files that are no input, by reason.
         self.conversions: dict[str, Conversion] = {}  # By the name of a sampled column.
+        # The conversions that would move a key of an earlier fit, each with its refusal.
+        self.moving_keys: dict[tuple[str, str], str] = {}
 
     @abstractmethod
     def schema(self, source: Input, sample_bytes: int) -> Schema:

@@ -145,6 +145,7 @@ class Source:
         from_paths = {name: self._named[name] for name in names if name not in wanted}
         named = NameColumns(self.format).columns(piece.input, from_paths) if from_paths else {}
         self._check_unchanged(piece.input)
+        self._check_keys_stay(piece.input)
         try:
             for chunk in chunks:
                 owners = chunk.records if self.format.row_is_file else np.zeros_like(chunk.records)
@@ -176,6 +177,16 @@ class Source:
             decoded = decoded * spec.window.size // spec.window.stride
         sampled_bytes = sum(source.size for source in sample)
         return decoded * sum(source.size for source in inputs) // max(sampled_bytes, 1)
+
+    def _check_keys_stay(self, source: Input) -> None:
+        """Refuse a file, sampled or not, whose stored types would move a key of an earlier fit."""
+        reader = self.format
+        if not (reader.stores_conversions and reader.moving_keys):
+            return
+        reader.schema(source, 0)
+        for (name, kind), message in reader.moving_keys.items():
+            if reader.conversions.get(name) == kind:
+                raise SpecError(message, ("source",))
 
     def _check_unchanged(self, source: Input) -> None:
         if self.format.row_is_file:  # `files.read_listed` checks, and needs no request for it.

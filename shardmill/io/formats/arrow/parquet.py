@@ -54,6 +54,7 @@ class _GroupsPiece(Piece):
 
 class ParquetFormat(Format):
     sampled_files = 256
+    stores_conversions = True
 
     def __init__(self, spec: SourceSpec) -> None:
         super().__init__(spec)

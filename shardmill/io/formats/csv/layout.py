@@ -15,6 +15,7 @@ from shardmill.core.errors import DataError
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import MAX_COLUMNS
 from shardmill.io.formats.bad_records import ignore
+from shardmill.io.formats.csv.header_words import is_known_header
 from shardmill.io.formats.csv.quotes import check_not_merged, inner_lines, needs_quotes
 from shardmill.io.formats.csv.rows import CsvRows, Syntax, first_rows, read_rows
 from shardmill.io.formats.text.text_files import matches, open_text
@@ -35,7 +36,8 @@ _FOLLOWS_TEXT = "a narrower line is above it, as if source.csv.delimiter were an
 _YEAR = re.compile(r"(19|20)\d\d")
 _LOOKS = re.compile(
     rf"(?P<number>{NUMBER}|[-+]?(\d+,\d+|\d{{1,3}}([.,' ]\d{{3}})+([.,]\d+)?))"
-    rf"|(?P<gap>{MARKER}|{'|'.join(MISSING)}|None|\\N|)"
+    rf"|(?P<gap>{MARKER}|{'|'.join(MISSING)}|(?i:none|null|unknown|missing|n\.a\.)|\\N|)"
+    r"|(?P<truth>(?i:true|false))"
     r"|(?P<figure>[$€£]?\d[\d .,:/%TZ+-]*|\d\d?[ -][A-Za-z]{3,9}[ -]\d{4}.*)"  # A date, or a price.
 )
 
@@ -144,6 +146,14 @@ class HeaderSearch:
         top, names = self._guess()
         return top, _distinct(names, self._path)
 
+    def is_above_words(self, top: int) -> bool:
+        """Whether no column sets this row apart from those below, as a word above numbers would."""
+        columns = zip(self._fields(top), self._columns_below(top), strict=False)
+        return not any(
+            _look(name) == "word" and _usual_look(_looks(column)) != "word"
+            for name, column in columns
+        )
+
     def _check_count(self, least: int, most: int) -> None:
         given = self._spec.csv.names
         if given and not least <= len(given) <= most:
@@ -250,12 +260,10 @@ class HeaderSearch:
             return ""
         for name, column in zip(names, self._columns_below(top), strict=False):
             look = _look(name)
-            below = Counter(map(_look, column[:_COMPARED_ROWS].drop_null().to_pylist()))
-            del below["gap"]
-            usual = below.most_common(1)[0][0] if below else "word"
+            usual = _usual_look(below := _looks(column))
             if look == "gap" and usual != "word" and name:
                 doubts.append(f"{name!r} stands above numbers")
-            elif look == "number" or look == usual == "figure":
+            elif look == "number" or (look == usual and look in ("figure", "truth")):
                 doubts.append(f"{name!r} looks like a value")
             elif name and pc.index(column, name).as_py() >= 0:
                 doubts.append(f"{name[:80]!r} recurs in its column")
@@ -293,6 +301,16 @@ def _look(text: str) -> str:
     return (found and found.lastgroup) or "word"
 
 
+def _looks(column: pa.Array) -> Counter[str]:
+    looks = Counter(map(_look, column[:_COMPARED_ROWS].drop_null().to_pylist()))
+    del looks["gap"]
+    return looks
+
+
+def _usual_look(looks: Counter[str]) -> str:
+    return looks.most_common(1)[0][0] if looks else "word"
+
+
 def _distinct(header: list[str], path: str) -> list[str]:
     """Names for all columns: `column2` where there is none, and `score_1` for a second `score`."""
     if len(header) > MAX_COLUMNS:
@@ -317,6 +335,7 @@ class Dialect:
     data_offset: int  # Of the first row of data.
     data_line: int
     needs_quotes: bool  # Whether the first rows prove that the file puts fields in quotes.
+    doubted_line: int | None  # That of a header which only other files can tell from data.
 
 
 def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
@@ -328,7 +347,11 @@ def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
         blocks = read_rows(window, file.path, syntax, ignore, block_bytes=_SAMPLE_BYTES)
         if (rows := next(blocks, None)) is None:
             return None
-    top, names = HeaderSearch(rows, syntax, file.path, spec).find()
+    search, doubted_line = HeaderSearch(rows, syntax, file.path, spec), None
+    top, names = search.find()
+    is_guessed = spec.csv.header_line is None and not spec.csv.names
+    if is_guessed and not is_known_header(names, spec) and search.is_above_words(top or 0):
+        doubted_line = int(rows.lines[top])
     start, line = int(rows.offsets[top or 0]), int(rows.lines[top or 0])
     if top is not None:
         if spec.csv.quote is None and (inner := inner_lines(rows, syntax)):
@@ -337,7 +360,10 @@ def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
         header = rows.data[start - rows.data_offset : rows.stops[top] - rows.data_offset]
         start, line = int(rows.stops[top]), line + len(header.tobytes().splitlines())
     notation = _notation(sample.decode(errors="replace"), syntax, spec.csv)
-    return Dialect(syntax, notation, names, start, line, needs_quotes(rows, syntax, len(names)))
+    is_quoted = needs_quotes(rows, syntax, len(names))
+    if spec.window:  # Skipping a row without values would shift the rest of its window.
+        syntax = replace(syntax, empty_width=len(names))
+    return Dialect(syntax, notation, names, start, line, is_quoted, doubted_line)
 
 
 def _notation(sample: str, syntax: Syntax, options: CsvSpec) -> Notation:

@@ -17,6 +17,7 @@ from shardmill.core.errors import SpecError
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import ColumnType, Schema
 from shardmill.io.formats.bad_records import Reject, ignore
+from shardmill.io.formats.csv.header_words import unclear_header
 from shardmill.io.formats.csv.integers import plain_integers
 from shardmill.io.formats.csv.layout import Dialect, read_dialect
 from shardmill.io.formats.csv.quotes import check_not_merged, inner_lines
@@ -27,6 +28,7 @@ from shardmill.io.formats.text.looks import count_looks, infer_type, settle_time
 from shardmill.io.formats.text.text_files import matches, open_text, reject_damage
 from shardmill.io.formats.text.values import NUMERALS, TEXT, parse_column
 from shardmill.spec.csv import MISSING
+from shardmill.spec.source import SourceSpec
 
 _SAMPLE_STEP = 4 << 20  # A sample is a multiple of this.
 _INTEGER = ColumnType("int64")
@@ -46,6 +48,10 @@ class CsvPiece(Piece):
 class CsvFormat(CompressibleFormat):
     """The reader of CSV files, each of which has a dialect of its own."""
 
+    def __init__(self, spec: SourceSpec) -> None:
+        super().__init__(spec)
+        self._doubted_lines: dict[str, int] = {}  # Of the sampled files' headers, by path.
+
     def schema(self, source: Input, sample_bytes: int) -> Schema:
         for name, text in self.spec.types.items():
             if "[" in text:
@@ -57,15 +63,13 @@ class CsvFormat(CompressibleFormat):
         stop, names = math.ceil(sample_bytes / step) * step, piece.dialect.names
         most_strays = (stop + step) // len(names) // 100 + 1  # Since a field takes a byte at least.
         looks = {name: Counter[str]() for name in names}
-        given = {name: ColumnType.parse(text) for name, text in self.spec.types.items()}
-        texts = [name for name in names if given.get(name) == TEXT]
+        if line := piece.dialect.doubted_line:
+            self._doubted_lines[source.path] = line
         for rows in self._rows(piece, ignore, min(step, max(len(names) << 10, 1 << 20))):
             looks = {name: seen for name, seen in looks.items() if seen["text"] <= most_strays}
-            if not looks and not texts:
+            if not looks:
                 break
             sound = sound_rows(len(rows), rows.faults(len(names)))
-            if texts:
-                self._note_quoted_words(rows, sound, piece, texts)
             integers = self._integers(rows, sound, piece, looks)
             for name, column in integers.items():
                 count = len(column) if column.valid is None else int(column.valid.sum())
@@ -81,6 +85,10 @@ class CsvFormat(CompressibleFormat):
         return {name: infer_type(looks[name]) if name in looks else NUMERALS for name in names}
 
     def settle(self, schemas: dict[str, Schema]) -> dict[str, Schema]:
+        files_with = Counter(name for schema in schemas.values() for name in schema)
+        for path, line in sorted(self._doubted_lines.items()):
+            if any(files_with[name] == 1 for name in schemas.get(path, ())):
+                raise unclear_header(path, line)
         return settle_times(schemas, self.spec)
 
     def cut(self, source: Input, piece_bytes: int) -> list[Piece]:
@@ -106,6 +114,8 @@ class CsvFormat(CompressibleFormat):
                 reject_damage(window, path, 0, request.reject)
             return
         dialect = piece.dialect
+        if dialect.doubted_line and not request.known.keys() >= set(dialect.names):
+            raise unclear_header(path, dialect.doubted_line)
         request.check_columns(dialect.names, path)
         wanted = [name for name in dialect.names if name in request.columns]
         texts = [name for name in wanted if request.columns[name] == TEXT]
@@ -114,6 +124,7 @@ class CsvFormat(CompressibleFormat):
             self._check_quotes(rows, piece, request.known)
             faults = rows.faults(len(dialect.names))
             sound = sound_rows(len(rows), faults)
+            self._check_keys_stay(rows, sound, piece, texts)
             columns = self._integers(rows, sound, piece, integers)
             others = [name for name in wanted if name not in columns]
             for name, strings in self._fields(rows, sound, piece, others, texts).items():
@@ -125,15 +136,24 @@ class CsvFormat(CompressibleFormat):
             chunk = Chunk(columns, sound + rows.first_record, rows.offsets[sound], rows.progress)
             yield chunk.take(np.flatnonzero(~np.isin(sound, list(faults))))
 
-    def _note_quoted_words(
+    def _check_keys_stay(
         self, rows: CsvRows, sound: Ints, piece: CsvPiece, texts: list[str]
     ) -> None:
-        """Note which columns hold a quoted "NA", which a stored split key may have as missing."""
-        quote = piece.dialect.syntax.quote
-        if self.spec.csv.missing is None and quote and ord(quote) in rows.data:
-            for name, strings in self._fields(rows, sound, piece, texts, texts).items():
-                if pc.any(pc.is_in(strings, pa.array(MISSING, strings.type))).as_py():
-                    self.conversions[name] = "quoted missing word"
+        """Refuse the values of `moving_keys` that an earlier release read otherwise."""
+        names = piece.dialect.names
+        for (name, kind), message in self.moving_keys.items():
+            if name not in texts:
+                continue
+            if kind == "quoted missing word" and self.spec.csv.missing is None:
+                strings = self._fields(rows, sound, piece, [name], texts)[name]
+                found = np.asarray(pc.is_in(strings, pa.array(MISSING, strings.type)))
+            elif kind == "tabs at the end" and name == names[-1]:
+                found = rows.end_in_tabs(sound, len(names) - 1)
+            else:
+                continue
+            if found.any():
+                place = f"{piece.input.path}, line {rows.lines[sound[found.argmax()]]}"
+                raise SpecError(f"{place}: {message}", ("source",))
 
     def _whole(self, source: Input) -> CsvPiece | None:
         if (dialect := read_dialect(source.files[0], self.spec)) is None:

@@ -192,7 +192,7 @@ def scan(
         if not is_last and (stop == len(data) or (stop + 1 == len(data) and data[stop] == _CR)):
             break
         stop = min(stop + 1, len(data))
-        if filled or fields < 0:
+        if filled or fields < 0 or (fields == marks[4] and (fields > 1 or has_quotes)):
             for place, value in enumerate((at, stop, line, fields, filled, first)):
                 rows[place, count] = value
             count, first = count + 1, first + max(fields, 0)
@@ -283,12 +283,14 @@ class Syntax:
     quote: str  # Empty where quotes are ordinary text.
     backslash_escapes: bool
     padding: str = "\t"  # Dropped from the end of a row, as tabs and spaces are.
+    empty_width: int = 0  # A row of so many empty fields is kept, and not taken for a blank line.
 
     @property
     def marks(self) -> Ints:
         """The syntax as the array that the kernels take."""
         quote = ord(self.quote) if self.quote else -1
-        return np.array([ord(self.delimiter), quote, self.backslash_escapes, ord(self.padding)])
+        marks = ord(self.delimiter), quote, self.backslash_escapes, ord(self.padding)
+        return np.array([*marks, self.empty_width])
 
 
 @dataclass(frozen=True, eq=False)
@@ -337,6 +339,13 @@ class CsvRows:
     def fit(self, width: int) -> Flags:
         """Which rows can be cut into `width` fields."""
         return (self.fields >= width) & (self.filled <= width)
+
+    def end_in_tabs(self, rows: Ints, place: int) -> Flags:
+        """Which of these rows have tabs after their last field, if that is at `place`."""
+        ends = self.spans[self.first_spans[rows] + place] & 0xFFFFFFFF
+        tabs = np.flatnonzero(self.data == _TAB)
+        has_tabs = tabs.searchsorted(self._table[STOP, rows]) > tabs.searchsorted(ends)
+        return has_tabs & (self.fields[rows] == place + 1)
 
     def bad(self, path: str, row: int, cause: str, detail: str) -> BadRecord:
         start, stop = self._table[:2, row].tolist()
