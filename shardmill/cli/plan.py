@@ -76,7 +76,7 @@ def show_plan(spec: str, variables: Mapping[str, str], count: int, append: str |
             preview, _ = program.apply(_preview_rows(plan, batches), tables)
             for rows in batches:
                 add_failures(counts.failed_checks, check_rows(program, rows, tables))
-                note_for_guards(rows, counts, plan.sampler)
+                note_for_guards(plan, rows, counts)
         results = check_results(plan, tables, counts, sample.inputs)
         if (
             plan.table.steps and not sample.is_whole
@@ -139,7 +139,7 @@ def _refusal(
     """What a run of only these rows would be refused for."""
     try:
         train_rows = accounting.written.get(TRAIN, 0)
-        check_label_statistics(plan, intent, lambda: tables, train_rows, counts.train_parents)
+        check_label_statistics(plan, intent, lambda: tables, train_rows, counts)
         check_rows_are_new(plan, intent, counts.samples)
         if not plan.earlier_fit and any(accounting.written.values()):
             check_listed_values(plan.program, plan.spec, counts.filtered, bool(intent.append))

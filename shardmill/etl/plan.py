@@ -41,6 +41,7 @@ from shardmill.transforms.program import Program
 from shardmill.transforms.refit import Refit, check_widths_stay
 from shardmill.transforms.row_samples import RowSampler
 from shardmill.transforms.splits import CutPoints
+from shardmill.transforms.traced_function import TracedFunction, TracedLabelStatistic
 from shardmill.transforms.window_overlaps import WindowOverlaps
 
 _TASKS_PER_TABLE = 10**7  # So that the quarantine files of each pass have numbers of their own.
@@ -65,6 +66,10 @@ class Preprocessor(Protocol):
     @property
     def columns(self) -> frozenset[str]:
         """The input columns that the preprocessor reads."""
+
+    @property
+    def traced(self) -> TracedFunction | None:
+        """What each output is computed from. An old fit does not tell."""
 
     def batches(self, rows: Rows) -> Iterator[Any]:
         """The rows as `fit` takes them."""
@@ -107,6 +112,8 @@ class Plan:
     fitted_steps: list[FittedStep] = field(default_factory=list)
     sampler: RowSampler | None = None  # For a job with `target_encode`.
     windows: WindowOverlaps | None = None
+    # Those of a `preprocessing_fn` that this run fits.
+    traced_statistics: list[TracedLabelStatistic] = field(default_factory=list)
 
     @property
     def ranks_keys(self) -> bool:
@@ -266,15 +273,17 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
             message = f"no such split; {did_you_mean(name, names)}"
             raise SpecError(message, ("output", "shards", name))
     preprocessor = _load_preprocessor(spec, schema, folder)
-    features = list(program.features)
+    features, traced = list(program.features), preprocessor.traced if preprocessor else None
     if preprocessor:
         check_names_are_new(table, preprocessor.columns)
         unread = joined_schema(joins).keys() - preprocessor.columns
         kept = {name: at for name, at in program.features.items() if name not in unread}
-        program = replace(program, features=kept)
+        copies = traced.copies if traced else {}
+        dtypes = {name: schema[column].dtype for name, column in copies.items()}
+        program = replace(program, features=kept, computed_dtypes=dtypes)
         features = [*preprocessor.features, *(program.features.keys() - program.inputs.keys())]
     check_labels(program.labels, features)
-    check_labels_stay_out(program, lineage.columns)
+    check_labels_stay_out(traced.as_program(program) if traced else program, lineage.columns)
     needs_train = fits_on_train or not earlier
     cuts = earlier.cut_points if earlier else None
     plan = Plan(
@@ -289,6 +298,9 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
         join_inputs=join_inputs,
         origins=lineage.columns,
         fitted_steps=steps,
+        traced_statistics=(
+            traced.label_statistics(program, lineage.columns) if traced and not earlier else []
+        ),
         windows=window_overlaps(spec, table, program, lineage),
         sampler=RowSampler.of(
             program,

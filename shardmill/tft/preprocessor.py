@@ -21,6 +21,7 @@ from shardmill.core.errors import DataError, ShardmillError, SpecError, did_you_
 from shardmill.core.rows import Rows
 from shardmill.core.schema import Schema
 from shardmill.tft import saved
+from shardmill.tft.dependencies import follow
 from shardmill.tft.feature_spec import read_feature_spec
 from shardmill.tft.function import AT, PreprocessingFunction
 from shardmill.tft.inputs import (
@@ -32,6 +33,7 @@ from shardmill.tft.inputs import (
     type_specs,
 )
 from shardmill.transforms.own.digest import CodeFiles
+from shardmill.transforms.traced_function import TracedFunction
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,7 @@ class TftPreprocessor:
     _transformed: TensorInputs = field(default_factory=dict)
     _raw_schema: bytes = b""  # Serialized, so that workers need not see the user's file.
     files: CodeFiles | None = None
+    traced: TracedFunction | None = None
     _run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def batches(self, rows: Rows) -> Iterator[pa.RecordBatch]:
@@ -57,7 +60,7 @@ class TftPreprocessor:
             yield list_batch(batch, self._analyzed)
 
     def fit(self, train: beam.PCollection, folder: str, scratch: str) -> beam.PCollection:
-        assert self._function
+        assert self._function and self.traced
         if "[" in folder or "\\" in folder:  # TensorFlow takes a SavedModel's path as a pattern.
             message = "TensorFlow cannot load a fit from a path with [ or \\ in it; choose another"
             raise SpecError(message, ("output", "path"))
@@ -71,7 +74,9 @@ class TftPreprocessor:
         config = adapter_config(self._analyzed, self._whole)
         with function.tracing(), tft_beam.Context(scratch):
             transform_fn = (train, config) | tft_beam.AnalyzeDataset(function)
-        publish = partial(saved.publish, written, folder, self._transformed, self._raw_schema)
+        publish = partial(
+            saved.publish, written, folder, self._transformed, self._raw_schema, self.traced
+        )
         return (
             transform_fn
             | tft_beam.WriteTransformFn(written)
@@ -102,10 +107,12 @@ def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
     whole, raw_schema = read_feature_spec(feature_spec, schema, folder)
     specs = type_specs(whole)
     features: list[str] = []
+    traced: list[TracedFunction] = []
 
     def checked(tensors: dict[str, Any]) -> dict[str, Any]:
         outputs = function(_Tensors(tensors))
         features[:] = _names(outputs)
+        traced[:] = [follow(tensors, outputs, whole)]
         return outputs
 
     with function.tracing():
@@ -129,6 +136,7 @@ def load(reference: str, schema: Schema, folder: str) -> TftPreprocessor:
         transformed,
         serialized,
         function.files,
+        traced[0],
     )
 
 
@@ -149,7 +157,7 @@ def reuse(folder: str, schema: Schema) -> TftPreprocessor:
     run = uuid.uuid4().hex
     fit = saved.open_fit(folder, run)
     check_columns(fit.needed, schema, "the fit", ("fitted",))
-    return TftPreprocessor(fit.features, _columns(fit.needed), _run=run)
+    return TftPreprocessor(fit.features, _columns(fit.needed), traced=fit.traced, _run=run)
 
 
 class _Tensors(dict[str, Any]):

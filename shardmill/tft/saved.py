@@ -36,8 +36,9 @@ from shardmill.tft.inputs import (
     short_batches,
     take,
 )
+from shardmill.transforms.traced_function import TracedFunction
 
-_INPUTS = "inputs.json"
+_INPUTS, _TRACED = "inputs.json", "outputs.json"
 _loading = threading.Lock()
 
 
@@ -110,7 +111,9 @@ def _ragged_parts(tensor: tf.RaggedTensor) -> list[tuple[NDArray[Any], Any]]:
     return [(tensor.flat_values.numpy(), offsets), *lengths]
 
 
-def publish(written: str, folder: str, needed: TensorInputs, raw_schema: bytes) -> None:
+def publish(
+    written: str, folder: str, needed: TensorInputs, raw_schema: bytes, traced: TracedFunction
+) -> None:
     """Complete what TFT has `written`, and copy it into the dataset."""
     output = tft.TFTransformOutput
     transformed = posixpath.join(written, output.TRANSFORMED_METADATA_DIR)
@@ -125,6 +128,7 @@ def publish(written: str, folder: str, needed: TensorInputs, raw_schema: bytes) 
                 files.write_bytes(folder + path.removeprefix(written), stream.read())
     stored = {name: _to_json(name, wanted) for name, wanted in needed.items()}
     files.write_bytes(locations.join(folder, _INPUTS), json.dumps(stored).encode())
+    files.write_bytes(locations.join(folder, _TRACED), traced.model_dump_json().encode())
 
 
 def _to_json(name: str, wanted: TensorInput) -> str | dict[str, Any]:
@@ -159,6 +163,9 @@ class SavedFit:
     def __init__(self, folder: str) -> None:
         stored = json.loads(files.read_bytes(locations.join(folder, _INPUTS)))
         self.needed = {name: _from_json(name, entry) for name, entry in stored.items()}
+        self.traced = None  # A fit of 0.3.0 or before has no such record.
+        if files.exists(path := locations.join(folder, _TRACED)):
+            self.traced = TracedFunction.model_validate_json(files.read_bytes(path))
         # TensorFlow reads a local copy, so it needs no credentials or file systems of its own.
         self._copy = tempfile.TemporaryDirectory(prefix="shardmill-tft-")
         for file in files.glob(locations.resolve_glob("**", folder)):

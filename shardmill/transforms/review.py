@@ -174,12 +174,17 @@ def _require_rows(
 ) -> None:
     if rows >= MIN_ROWS_PER_KEY * keys:
         return
-    figure = math.floor(10 * rows / keys) / 10  # Never rounded up to the limit.
-    raise SpecError(
-        f"{statistic.text} is a statistic of a label per key, and train has {figure:g} rows for "
-        f"each {noun} on average. With under {MIN_ROWS_PER_KEY}, a row's feature gives away its "
-        f"own label, and a model seems better than it is. {_advice(program, statistic, tables)}",
-        ("features", statistic.feature),
+    cause = few_rows_text(f"{statistic.text} is", rows / keys, noun)
+    advice = _advice(program, statistic, tables)
+    raise SpecError(f"{cause} {advice}", ("features", statistic.feature))
+
+
+def few_rows_text(subject: str, rows_per_key: float, noun: str = "key") -> str:
+    figure = math.floor(10 * rows_per_key) / 10  # Never rounded up to the limit.
+    return (
+        f"{subject} a statistic of a label per key, and train has {figure:g} rows for each {noun} "
+        f"on average. With under {MIN_ROWS_PER_KEY}, a row's feature gives away its own label, and "
+        "a model seems better than it is."
     )
 
 

@@ -50,6 +50,11 @@ class RowSample:
         parts = parts[np.argsort(parts["hash"], kind="stable")]
         return RowSample(_added_up(parts), bound).cut(SAMPLED_GROUPS)
 
+    @property
+    def distinct(self) -> float:
+        """An estimate of the number of all groups, which is exact if none was left out."""
+        return len(self.groups) * _LAST_HASH / self.bound
+
     def cut(self, size: int) -> "RowSample":
         if len(self.groups) <= size:
             return self

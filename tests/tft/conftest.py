@@ -12,6 +12,7 @@ from tests.gcs import Gcs, gcs_emulator, serving  # noqa: F401
 RUNS = {
     "test_feature_specs": ["feature_specs"],
     "test_jobs": ["tft_jobs"],
+    "test_labels": ["labels"],
     "test_operations": ["plain_tft", "operations"],
     "test_per_key": ["plain_tft", "per_key", "refusals", "examples"],
 }

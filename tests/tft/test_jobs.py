@@ -69,7 +69,9 @@ def test_load_gives_lists_under_their_own_names(shapes):
 
 def test_the_fit_is_tfts_usual_folder_and_holds_nothing_temporary(shapes):
     usual = ["metadata", "transform_fn", "transformed_metadata"]
-    assert shapes["left"] == sorted([*usual, "inputs.json", "profile.json", "state.json"])
+    assert shapes["left"] == sorted(
+        [*usual, "inputs.json", "outputs.json", "profile.json", "state.json"]
+    )
 
 
 def test_an_appended_partition_uses_the_first_fit(shapes):

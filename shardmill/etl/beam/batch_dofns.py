@@ -116,7 +116,8 @@ class Apply(_ProgramDoFn):
 
     def process(self, batch: Any, tables: Any) -> Iterator[Any]:
         for rows in self._slices(batch):
-            features = apply_features(self._program, rows, tables, RowCounts())
+            kept = self._program.filter(rows, self._program.fitted_filters, tables, Counter())
+            features = apply_features(self._program, kept, tables, RowCounts())
             metrics.ROWS_DROPPED.inc(len(rows) - len(features))
             yield features.to_arrow()
 

@@ -24,7 +24,7 @@ from shardmill.transforms.review import (
     check_rows_per_new_key,
     label_statistics,
 )
-from shardmill.transforms.row_samples import SAMPLED_GROUPS, RowSampler, RowSamples, fold_sums
+from shardmill.transforms.row_samples import SAMPLED_GROUPS, RowSamples, fold_sums
 
 _APPENDED_GROUPS = 256  # A fit keeps a sample of each run that grew it, so those are smaller.
 
@@ -45,25 +45,35 @@ def check_rows_are_new(plan: Plan, intent: Intent, samples: RowSamples) -> None:
         FittedRows.of_fit(plan.earlier_fit).check_rows_are_new(samples, bool(intent.reused_fit))
 
 
-def note_for_guards(rows: Rows, counts: RowCounts, sampler: RowSampler | None) -> None:
+def note_for_guards(plan: Plan, rows: Rows, counts: RowCounts) -> None:
     """Add to the counts what the guards must know of a batch that is written."""
-    if sampler:
-        sampler.sample(rows, counts.samples, rows.columns.get(PARENT))
+    if plan.sampler:
+        plan.sampler.sample(rows, counts.samples, rows.columns.get(PARENT))
+    for statistic in plan.traced_statistics:
+        statistic.sample(rows, counts.samples)
     if PARENT in rows.columns:  # A row's parts are neighbours.
         parents = rows.columns[PARENT].values[rows.in_split(TRAIN)]
         counts.train_parents += int(np.count_nonzero(np.diff(parents))) + 1 if len(parents) else 0
 
 
 def check_label_statistics(
-    plan: Plan, intent: Intent, load_tables: Callable[[], Tables], train_rows: int, parents: int = 0
+    plan: Plan,
+    intent: Intent,
+    load_tables: Callable[[], Tables],
+    train_rows: int,
+    counts: RowCounts,
 ) -> None:
-    """Refuse a statistic of a label that has few rows for each key.
-
-    Args:
-        parents: After `explode`, the rows that the train rows were made of.
-    """
-    if not (statistics := label_statistics(plan.program, plan.origins)):
+    """Refuse a statistic of a label that has few rows for each key."""
+    statistics = label_statistics(plan.program, plan.origins)
+    if not (statistics or plan.traced_statistics):
         return
+
+    def share_of(keys: list[str]) -> float:
+        """The parts of a row count as one, unless they differ in their key."""
+        is_key_of_parts = any(plan.origins[name].items for name in keys)
+        parents = counts.train_parents
+        return parents / train_rows if parents and not is_key_of_parts else 1
+
     program, split, tables, known = plan.program, plan.spec.split, load_tables(), _known(plan)
     fitted_now = {position for phase in plan.phases for position in phase}
     # An append may bring only some of the dataset's splits.
@@ -72,6 +82,9 @@ def check_label_statistics(
     is_forecast = allows_scalers(split, split_names != {TRAIN})
     # Such a run holds nothing out. It only applies a fit whose own split was judged.
     only_applies = not split and not intent.reused_fit
+    for traced in plan.traced_statistics:
+        if not (traced.is_scaler and is_forecast):
+            traced.check(counts.samples, train_rows, share_of(traced.keys))
     for statistic in statistics:
         position = statistic.position
         if statistic.is_scaler and (is_forecast or (only_applies and position not in fitted_now)):
@@ -80,11 +93,8 @@ def check_label_statistics(
         if position in known and plan.earlier_fit:
             earlier_rows = FittedRows.of_fit(plan.earlier_fit).train_rows
             rows += math.inf if earlier_rows is None else earlier_rows
-        # The parts of a row count as one, unless they differ in their key.
         node = program.graph[position]
-        keys = program.columns(node.analyzer.per(node.inputs))
-        is_key_of_parts = any(plan.origins[name].items for name in keys)
-        share = parents / train_rows if parents and not is_key_of_parts else 1
+        share = share_of(program.columns(node.analyzer.per(node.inputs)))
         check_rows_per_key(program, statistic, tables, rows * share)
         if position in known:
             check_rows_per_new_key(program, statistic, tables, known[position], train_rows * share)

@@ -66,8 +66,7 @@ class _Tracer:
                 files_name = left.files if join.table.holds_left_rows or copy else made.name
                 right = self.table(made, SOURCE if made.name in self.sharing else files_name)
             traced = TracedJoin(join.at, join, left, right, copy)
-            # The labels of a preprocessing_fn cannot be followed.
-            traced.check(has_labels=bool(spec.labels and (copy or not spec.preprocessing_fn)))
+            traced.check(has_labels=bool(spec.labels))
             lineage = lineage.adding(traced.origins())
         return lineage
 

@@ -134,8 +134,9 @@ def fit_changes(refit: Refit | None, tables: Tables) -> dict[str, FitChange]:
 def _computed_dtypes(totals: Totals, fitted: Fitted | None) -> dict[str, str]:
     """Each feature's dtype before it was written, which makes int64 of booleans and timestamps."""
     given = totals.census.given_dtypes
+    written = (name for name, feature in totals.census.features.items() if feature.dtype == "int64")
     computed = fitted.program.computed_dtypes if fitted else {}
-    return given | {name: computed[name] for name in computed if name in totals.census.features}
+    return given | {name: computed[name] for name in written if name in computed}
 
 
 def _split_files(totals: Totals, name: str, shards: list[Shard]) -> SplitFiles:

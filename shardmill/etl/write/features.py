@@ -39,7 +39,6 @@ from shardmill.transforms.expressions.graph import Tables
 from shardmill.transforms.listed_values import check_listed_values
 from shardmill.transforms.matching.rules import MATCHED
 from shardmill.transforms.program import Program
-from shardmill.transforms.row_samples import RowSampler
 from shardmill.transforms.window_overlaps import OVERLAP_RULE
 
 
@@ -102,9 +101,7 @@ def writer_ranges(job: Job, totals: Totals) -> list[KeyRange[WriterPlan]]:
             f"(from {', '.join(places)})"
         )
     train_rows = census.splits[TRAIN].rows if TRAIN in census.splits else 0
-    check_label_statistics(
-        plan, job.destination.intent, job.statistics.all, train_rows, counts.train_parents
-    )
+    check_label_statistics(plan, job.destination.intent, job.statistics.all, train_rows, counts)
     check_rows_are_new(plan, job.destination.intent, counts.samples)
     record_rows(job, train_rows, counts.samples)
     if not census.features:
@@ -118,7 +115,9 @@ def _features(job: Job, task: ReadTask, counts: RowCounts, advance: Advance) -> 
     program = job.plan.program
     batches = read_task(job, task, job.plan.apply_columns, counts, advance)
     for rows, tables in with_repeats(job, task, batches, job.statistics.all()):
-        yield apply_features(program, rows, tables, counts, job.plan.sampler)
+        rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
+        note_for_guards(job.plan, rows, counts)
+        yield apply_features(program, rows, tables, counts)
 
 
 def _preprocess(job: Job, rows: Rows) -> Rows:
@@ -132,19 +131,11 @@ def _preprocess(job: Job, rows: Rows) -> Rows:
     return replace(rows, columns=outputs | weight)
 
 
-def apply_features(
-    program: Program,
-    rows: Rows,
-    tables: Tables,
-    counts: RowCounts,
-    sampler: RowSampler | None = None,
-) -> Rows:
-    """The features of the rows that pass the filters on statistics."""
-    rows = program.filter(rows, program.fitted_filters, tables, counts.filtered)
+def apply_features(program: Program, rows: Rows, tables: Tables, counts: RowCounts) -> Rows:
+    """The features of rows that have passed all filters."""
     for name in (name for name in rows.columns if name.startswith(MATCHED)):
         for split, count in rows.count_by_split(rows.columns[name].values).items():
             counts.matched[split, name.removeprefix(MATCHED)] += count
-    note_for_guards(rows, counts, sampler)
     inputs = rows.select(
         name for name in program.apply_columns if not name.startswith("shardmill:")
     )
