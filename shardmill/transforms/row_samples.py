@@ -47,7 +47,7 @@ class RowSample:
     def __add__(self, other: "RowSample") -> "RowSample":
         bound = min(self.bound, other.bound)
         parts = np.concatenate([self._up_to(bound), other._up_to(bound)])
-        parts = parts[np.argsort(parts["hash"], kind="stable")]
+        parts = parts.take(np.argsort(parts["hash"]))
         return RowSample(_added_up(parts), bound).cut(SAMPLED_GROUPS)
 
     @property
@@ -84,7 +84,7 @@ class RowSample:
         return round(int(old["train"][agrees].sum()) * _LAST_HASH / bound)
 
     def _up_to(self, bound: int) -> NDArray[np.void]:
-        return self.groups[self.groups["hash"] <= np.uint64(bound)]
+        return self.groups.compress(self.groups["hash"] <= np.uint64(bound))
 
 
 RowSamples = dict[str, RowSample]  # By the way of knowing a row.
