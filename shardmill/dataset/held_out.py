@@ -12,25 +12,27 @@ from shardmill.core.rows import TRAIN
 from shardmill.dataset.manifest import Manifest, Partition
 
 
-def check_held_out(manifest: Manifest, split: str) -> None:
-    """Refuse to read all partitions of a split that lacks a listed key, or lies in train's past."""
+def check_held_out(manifest: Manifest, split: str, way_out: str = "") -> None:
+    """Refuse to read all partitions of a split that lacks a listed key, or lies in train's past.
+
+    Args:
+        way_out: How a reader that takes no `partitions` gets the rows all the same.
+    """
     if split in manifest.absent_keys:
         raise SpecError(
             f"{absent_keys_text(manifest, split)}. If it is misspelt, its rows are in another "
             "split, so correct it and write the dataset again. To read the rows that have come so "
-            "far, name their `partitions`"
+            f"far, {way_out or 'name their `partitions`'}"
         )
     if overtaken := _overtaken(manifest, split):
-        holding = (
-            name for name, part in manifest.partitions.items() if part.rows.written.get(split)
-        )
-        newer = [name for name in holding if name not in overtaken]
-        advice = f"pass partitions={newer!r}, or " if newer else ""
+        parts = manifest.partitions.items()
+        newer = [name for name, part in parts if split in part.extents and name not in overtaken]
+        advice = f"pass partitions={newer!r}, or " if newer and not way_out else ""
         raise SpecError(
-            f"the bound under `split.where` has moved, so train has rows that are no older than "
+            "the bound under `split.where` has moved, so train has rows that are no older than "
             f"the {split} rows of partition {overtaken[-1]!r}, and a model would seem better than "
             f"it is; {advice}append that partition again with the present bound. To read those "
-            "rows all the same, name their `partitions`"
+            f"rows all the same, {way_out or 'name their `partitions`'}"
         )
 
 

@@ -10,7 +10,9 @@ from shardmill.core.columns import Column
 from shardmill.core.errors import DataError, SpecError, did_you_mean
 from shardmill.core.rows import TRAIN, Rows
 from shardmill.core.schema import Schema
+from shardmill.dataset.commit.store import stored_manifest
 from shardmill.dataset.fitted import Fitted, FittedStep, fitted_folder
+from shardmill.dataset.held_out import check_held_out
 from shardmill.etl.earlier_fit import guard_keys, moved_keys, retyped_columns, with_earlier_fit
 from shardmill.etl.fitted_steps import check_named_in_steps, check_written_steps, fitted_steps
 from shardmill.etl.join.planning import joined_columns, joined_schema, settle_joins
@@ -353,6 +355,12 @@ def _load_preprocessor(spec: Spec, schema: Schema, earlier_fit: str | None) -> P
 def _given_splits(spec: Spec, inputs: list[Input]) -> tuple[str, ...]:
     of_inputs = (source.split or TRAIN for source in inputs)
     names = tuple(dict.fromkeys([*spec.source.splits, *of_inputs]))
+    # A dataset that is the source hands on its splits.
+    shards = (source.path for source in inputs if source.stored and source.split)
+    for dataset in () if spec.source.splits else {path.rsplit("/", 2)[0] for path in shards}:
+        if manifest := stored_manifest(dataset):
+            for name in names:
+                check_held_out(manifest, name, "give this spec a `split` of its own")
     try:
         return tuple(map(check_split_name, names))
     except ValueError as error:

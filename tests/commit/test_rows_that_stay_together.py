@@ -83,6 +83,12 @@ def test_held_out_rows_that_train_has_passed_are_not_read_unawares(kind):
     append(3, test_from=4)
     with pytest.raises(SpecError, match=r"test rows of partition '1'.*partitions=\['3'\]"):
         days("test")
+    with pytest.raises(SpecError, match="name their `partitions`"):
+        shardmill.convert("out", "copy")
+    assert shardmill.convert("out", "copy", partitions="3") == {"train": 1, "test": 1}
+    with pytest.raises(SpecError, match="a `split` of its own"):
+        run("out", out="next")
+    assert run("out", out="next", split={"where": {"test": "n > 3"}}).rows.written["test"] == 1
     assert days("test", partitions=["3"]) == [4] and sorted(days("train")) == [1, 3]
     append(1, test_from=4)
     append(5, test_from=3)  # Another bound, by which train stays behind.
@@ -100,6 +106,15 @@ def test_an_append_is_refused_if_duplicates_could_be_in_two_splits(split, column
     with pytest.raises(SpecError, match=f"add {column} to `deduplicate`"):
         run("1.csv", "1", split=split, deduplicate="url")
     assert "1" in run("1.csv", "1", split=split, deduplicate=["url", column]).partitions
+
+
+def test_a_join_to_earlier_days_drops_the_duplicates_of_other_partitions():
+    seen = {"seen": {"files": "*.csv", "by": "url", "before": "day"}}
+    for day, urls in enumerate(("abb", "bcc")):
+        save(f"{day}.csv", url=list(urls), day=day)
+        spec = {"join": seen, "filter": "is_missing(seen.day)", "features": {"url": "url"}}
+        run(f"{day}.csv", str(day), deduplicate="url", **spec)
+    assert sorted(read_split("out", "train").url) == [b"a", b"b", b"c"]
 
 
 def test_duplicates_in_given_splits_need_one_run():

@@ -16,10 +16,11 @@ from shardmill.core import locations
 from shardmill.core.columns import to_batch
 from shardmill.core.errors import DataError, SpecError
 from shardmill.core.utf8 import is_utf8
+from shardmill.dataset.held_out import check_held_out
 from shardmill.dataset.manifest import Manifest, Shard
 from shardmill.io.storage import files
 from shardmill.spec.section import check_split_name
-from shardmill.training.epochs.selection import Selection
+from shardmill.training.epochs.selection import Partitions, Selection
 from shardmill.training.numpy.slabs import row_bytes
 from shardmill.training.numpy.table import read_chunks, table_schema
 
@@ -30,7 +31,12 @@ _SPLITS_FILE = ".huggingface.yaml"
 _UNFINISHED = b"shardmill convert has not finished this split.\n"
 
 
-def convert(dataset: str | os.PathLike[str], folder: str | os.PathLike[str]) -> dict[str, int]:
+def convert(
+    dataset: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    *,
+    partitions: Partitions = None,
+) -> dict[str, int]:
     """Copy a dataset to Parquet in a new or empty folder, and return the rows of each split.
 
     The columns are those of `read`, and the rows are in stored order.
@@ -40,7 +46,10 @@ def convert(dataset: str | os.PathLike[str], folder: str | os.PathLike[str]) -> 
     """
     dataset, folder = (locations.resolve(os.fspath(path), ".") for path in (dataset, folder))
     manifest = Manifest.read(dataset)
-    splits = [_select(dataset, manifest, split) for split in manifest.split_names]
+    names = [partitions] if isinstance(partitions, str) else sorted(set(partitions or ()))
+    for split in () if names else manifest.split_names:
+        check_held_out(manifest, split)
+    splits = [_select(dataset, manifest, split, *names) for split in manifest.split_names]
     with _new_folder(folder) as draft:
         for selection in splits:
             selection.check_files()
@@ -55,8 +64,8 @@ def _select(dataset: str, manifest: Manifest, split: str, *partitions: str) -> S
     except ValueError as error:
         raise DataError(f"the manifest of {dataset} is damaged: {error}") from None
     names = partitions or sorted(manifest.partitions)
-    chosen = [manifest.partitions[name] for name in names]
-    return Selection(dataset, split, manifest, chosen, manifest.select(split, names))
+    parts = manifest.select(split, names)
+    return Selection(dataset, split, manifest, [manifest.partitions[name] for name in names], parts)
 
 
 def _schema(dataset: str, manifest: Manifest, splits: list[Selection]) -> pa.Schema:
