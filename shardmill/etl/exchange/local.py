@@ -44,13 +44,14 @@ class LocalExchange(Exchange):
                 shared = _Slice(own, [reader.receipt for reader in readers])
                 for reader in readers:
                     reader.slices.append(shared)
-        return [deliveries]
+        # Beam would pickle each range several times, with all the spills of its slices.
+        return self.scratch.shelve([deliveries])
 
     def route(self, item: Any) -> Iterator[tuple[Hashable, Any]]:
         yield 0, item  # As one element, from which the pool takes a range at a time.
 
     def collect(self, key: Any, values: Iterable[Any]) -> list[Delivery[Any]]:
-        return [delivery for deliveries in values for delivery in deliveries]
+        return [delivery for shelved in values for delivery in shelved.load()]
 
 
 @dataclass(frozen=True)
