@@ -18,6 +18,8 @@ with from_extra("tensorflow"):
     import keras
     import tensorflow as tf
 
+    from shardmill.serving.rounded_inputs import unless_rounded
+
 # The keys that saved models have for the fields of `Served`.
 _STORED_NAMES = {
     "complete": "complete",
@@ -54,7 +56,7 @@ class TransformLayer(keras.layers.Layer):
         return super().__call__(inputs, **keywords)
 
     def call(self, inputs: Any, set_apart: Tensors | None = None) -> Tensors:
-        return self._transform(inputs | set_apart if set_apart else inputs)
+        return unless_rounded(self._transform, inputs | set_apart if set_apart else inputs)
 
     def compute_output_spec(
         self, inputs: Any, set_apart: Tensors | None = None

@@ -69,6 +69,10 @@ def test_it_is_missing_among_integers_and_text(make):
         assert plain(found) == {"n": [7, odd], "k": [b"?", b"b"]}
         found = transform.apply_tensors({"n": numbers, "k": ["a", "b"]})
         assert plain(found)["n"] == [7, odd]
+    inputs = transform.keras_inputs(dense=True)
+    model = keras.Model(inputs, transform.keras_layer()(inputs))
+    found = model.predict({"n": np.array([nan, 2]), "k": tf.constant(["a", "b"])}, verbose=0)
+    assert plain(found)["n"] == [7, 2]
     with pytest.raises(DataError, match=r"cannot hold 1\.5"):
         transform.apply({"n": [nan, 1.5], "k": ["a", "b"]})
 
