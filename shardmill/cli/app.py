@@ -184,10 +184,14 @@ def export(
         str | None,
         Option(metavar="FILE", help="The .py file or module of the features' own functions."),
     ] = None,
+    sample: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Rows on which to compare own functions with their twins."),
+    ] = None,
 ) -> None:
     """Save a dataset's fitted transform as a SavedModel."""
     with reporting_failures():
-        transform = shardmill.load_transform(dataset, functions=functions)
+        transform = shardmill.load_transform(dataset, functions=functions, sample=sample)
         transform.export(folder)
         for column, name in transform.signature_names.items():
             if name != column:

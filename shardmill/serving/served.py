@@ -52,6 +52,7 @@ class Served:
     raw_encoded_features: frozenset[str] = frozenset()
     joins: dict[str, ServedJoin] = field(default_factory=dict)  # In the order in which they ran.
     step_columns: frozenset[int] = frozenset()  # The nodes of the columns that steps compute.
+    source: dict[str, Any] | None = None  # The spec's `source`, as the manifest has it.
 
     @classmethod
     def open(cls, path: str) -> "Served":
@@ -81,6 +82,7 @@ class Served:
         splits = [split for part in manifest.partitions.values() for split in part.splits.values()]
         return replace(
             served,
+            source=manifest.spec.get("source"),
             complete=frozenset(manifest.features).difference(*(split.missing for split in splits)),
             raw_encoded_inputs=frozenset(manifest.spec.get("source", {}).get("raw", ())),
             raw_encoded_features=frozenset(
@@ -143,13 +145,16 @@ class Served:
         return frozenset(graph.columns(node.inputs[0] for node in nodes if node.op in operations))
 
     def evaluate(self, xp: Backend, targets: list[int], columns: Mapping[str, Column]) -> list[Any]:
-        own = {IS_TRAIN: Column("bool", filled(xp, False, xp.rows))}
         try:
-            return self.fitted.program.graph.evaluate(
-                xp, targets, {**columns, **own}, self.fitted.tables
-            )
+            return self.compute(xp, targets, columns)
         except RowError as error:
             raise in_row(error) from None
+
+    def compute(self, xp: Backend, targets: list[int], columns: Mapping[str, Column]) -> list[Any]:
+        """`evaluate`, with a `RowError` for the rows that fail."""
+        own = {IS_TRAIN: Column("bool", filled(xp, False, xp.rows))}
+        graph = self.fitted.program.graph
+        return graph.evaluate(xp, targets, {**columns, **own}, self.fitted.tables)
 
     def types(self, targets: dict[str, int]) -> Schema:
         inputs = self.inputs(targets.values())

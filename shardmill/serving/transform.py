@@ -34,12 +34,15 @@ def load_transform(
     *,
     functions: str | os.PathLike[str] | None = None,
     tables: Mapping[str, Any] | None = None,
+    sample: Any = None,
 ) -> "Transform":
     """The fit of a dataset, or of a copy of its folder of fitted state.
 
     A fit holds no code. If its features call own functions, `functions` names their `.py` file or
     their module. `tables` gives joins their tables, by the join's name and in any form that `apply`
     takes. Each is indexed once, and requests then carry that join's keys in place of its columns.
+    `sample` is a batch or a file, on which own functions are compared with their TensorFlow twins.
+    By default, rows are taken from the dataset's raw files.
 
     >>> sorted(shardmill.load_transform("out/rides").outputs)
     ['city', 'km']
@@ -50,7 +53,7 @@ def load_transform(
         program.graph.functions = load_functions(functions, os.getcwd())
         for call in program.graph.own_calls(served.features().values()):
             call.find(program.graph.functions)
-    return Transform(served, Requests(served, tables or {}, functions))
+    return Transform(served, Requests(served, tables or {}, functions), sample)
 
 
 class Transform:
@@ -63,11 +66,14 @@ class Transform:
     ['city', 'km']
     """
 
-    def __init__(self, served: Served, requests: Requests | None = None) -> None:
+    def __init__(
+        self, served: Served, requests: Requests | None = None, sample: Any = None
+    ) -> None:
         self._served, self._requests = served, requests or Requests(served, {}, None)
+        self._sample = sample
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transform, (self._served, self._requests)
+        return Transform, (self._served, self._requests, self._sample)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -212,7 +218,8 @@ class Transform:
         >>> transform.apply_tensors({"km": [3.0, 9.0], "city": ["Oslo", "Rome"]})["km"].shape
         TensorShape([2])
         """
-        return self._tensors(tensors, labels=labels)
+        checked = self._checked_with_labels if labels else self._checked
+        return checked(tensors, labels=labels)
 
     def keras_inputs(self, *, dense: bool = False) -> "dict[str, keras.KerasTensor]":
         """A `keras.Input` for each of `inputs`. If `dense`, only lists are ragged.
@@ -234,10 +241,7 @@ class Transform:
         """
         from shardmill.serving.keras_layer import TransformLayer
 
-        graph = self._served.fitted.program.graph
-        for call in graph.own_calls(self._served.features().values()):
-            call.twin(call.find(graph.functions))  # Fails now, not at the model's first call.
-        return TransformLayer(self._tensors, name=name)
+        return TransformLayer(self._checked, name=name)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Write a SavedModel that needs only TensorFlow, and that `tft.TFTransformOutput` reads.
@@ -249,7 +253,22 @@ class Transform:
         """
         from shardmill.serving.saved_model import export
 
-        export(self._tensors, os.fspath(folder))
+        export(self._checked, os.fspath(folder))
+
+    @cached_property
+    def _checked(self) -> "TensorTransform":
+        return self._with_twins_checked(labels=False)
+
+    @cached_property
+    def _checked_with_labels(self) -> "TensorTransform":
+        return self._with_twins_checked(labels=True)
+
+    def _with_twins_checked(self, *, labels: bool) -> "TensorTransform":
+        tensors = self._tensors  # Which says so if TensorFlow is not installed.
+        from shardmill.serving.twin_checks import check_twins
+
+        check_twins(self._served, self._served.features(labels).values(), self._sample)
+        return tensors
 
     @cached_property
     def _tensors(self) -> "TensorTransform":

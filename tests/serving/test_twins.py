@@ -8,6 +8,7 @@ import tensorflow as tf
 import shardmill
 from shardmill.core.errors import SpecError
 from shardmill.transforms.own.function import load_functions
+from tests.jobs import run_job
 from tests.transforms.fitting import fit
 
 SOURCE = """
@@ -43,6 +44,22 @@ def size(text):
 def wrong(text):
     return pc.binary_length(text)
 
+@shardmill.function(returns="bytes", tensorflow=tf.strings.lower)
+def small(text):
+    return pc.utf8_lower(text.cast("string"))
+
+@shardmill.function(returns="float64", tensorflow=lambda x: x - tf.reduce_mean(x))
+def centred(x):
+    return pc.subtract(x, pc.mean(x))
+
+@shardmill.function(returns="float64", tensorflow=lambda x: tf.cast(x, "float32"))
+def same(x):
+    return x
+
+@shardmill.function(returns="float64", tensorflow=lambda x: x + tf.random.normal([], dtype=x.dtype))
+def noisy(x):
+    return pc.add(x, pc.random(len(x)))
+
 @shardmill.function(returns="int64")
 def lonely(text):
     return pc.binary_length(text)
@@ -70,7 +87,9 @@ def saved(tmp_path):
 
     def saved(features):
         fit(features, DATA, functions=tmp_path / "own.py").save(str(tmp_path / "fit"))
-        return shardmill.load_transform(tmp_path / "fit", functions=tmp_path / "own.py")
+        return shardmill.load_transform(
+            tmp_path / "fit", functions=tmp_path / "own.py", sample=DATA
+        )
 
     return saved
 
@@ -125,7 +144,9 @@ def test_a_twin_that_is_absent_or_wrong_is_named(saved, tmp_path):
         '"int64")\ndef lonely', '"int64", tensorflow=tf.strings.length)\ndef lonely'
     )
     (tmp_path / "own.py").write_text(twinned)
-    transform = shardmill.load_transform(tmp_path / "fit", functions=tmp_path / "own.py")
+    transform = shardmill.load_transform(
+        tmp_path / "fit", functions=tmp_path / "own.py", sample=DATA
+    )
     assert as_lists(transform.apply_tensors(TENSORS)) == {"out": [5, 1, 0]}
 
 
@@ -139,3 +160,44 @@ def test_a_fit_opens_without_its_code_and_refuses_other_code(saved, tmp_path):
     np.testing.assert_array_equal(transform.invert("id", [0, 1, 2]), [5, 1, 0])
     with pytest.raises(SpecError, match=r"lonely is an own function.*functions="):
         transform.apply(DATA)
+
+
+@pytest.mark.parametrize(
+    ("expression", "agrees"),
+    [
+        ("small(text)", True),
+        ("small(replace(text, 'b', 'É'))", False),
+        ("centred(length(text) * 1.0)", False),
+        ("same(length(text) * 0.1)", True),
+        ("same(length(text) + 1e9)", False),
+        ("noisy(length(text) * 1.0)", True),
+    ],
+)
+def test_a_twin_must_agree_with_its_function(saved, tmp_path, expression, agrees):
+    transform = saved(expression)
+    if agrees:
+        (features,) = tf.data.Dataset.from_tensors(TENSORS).map(transform.apply_tensors)
+        assert len(features["out"]) == 3
+        return
+    forms = transform.keras_layer, lambda: transform.export(tmp_path / "export")
+    for form in (*forms, lambda: transform.apply_tensors(TENSORS)):
+        with pytest.raises(SpecError, match=r"differs from the function in \d of 3 rows"):
+            form()
+    assert not (tmp_path / "export").exists()
+
+
+def test_the_rows_come_from_the_raw_files_or_else_the_caller(tmp_path):
+    own, raw, served = tmp_path / "own.py", tmp_path / "raw.csv", tmp_path / "served"
+    own.write_text(SOURCE)
+    raw.write_text("name\n" + "Ann\n" * 9 + "Émile\n")
+    source = {"files": str(raw), "steps": [{"columns": {"name": "small(name)"}}]}
+    dataset, _ = run_job(tmp_path / "out", source, features={"id": "name"}, functions=str(own))
+    with pytest.raises(SpecError, match=r"in 1 of 10 rows.*Correct the twin"):
+        shardmill.load_transform(dataset, functions=own).export(served)
+
+    own.write_text(SOURCE.replace("=tf.strings.lower", '=lambda x: tf.strings.lower(x, "utf-8")'))
+    moved = raw.rename(tmp_path / "moved.csv")
+    with pytest.raises(SpecError, match="give some real rows"):
+        shardmill.load_transform(dataset, functions=own).export(served)
+    shardmill.load_transform(dataset, functions=own, sample=moved).export(served)
+    assert tf.saved_model.load(served)({"name": tf.constant(["É"])})["id"] == "é"
