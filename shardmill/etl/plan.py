@@ -250,6 +250,9 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
             read_lines=partial(read_lines, spec.folder),
             folder=spec.folder,
             derived=source.derived,
+            durations=[
+                name for name, kind in _conversions(source, joins).items() if kind == "duration"
+            ],
             joined=joined_columns(joins),
             identity=row_identity(spec, table, lineage),
             earlier=stored.program if stored else None,

@@ -1,9 +1,12 @@
 """Numbers beside times, which must not pass for nanoseconds, against pandas."""
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardmill.core.errors import SpecError
+from tests.jobs import read_split, run_job
 from tests.transforms.fitting import compute
 
 START, END, DELAY = pd.Timestamp("2024-01-31T10:00"), pd.Timestamp("2024-01-31T12:30"), 90
@@ -50,3 +53,10 @@ def test_a_number_needs_its_unit(expression, number, expected):
 )
 def test_what_counts_nanoseconds_needs_no_unit(expression, expected):
     assert compute(expression, DATA) == [expected]
+
+
+def test_a_files_duration_has_its_unit(tmp_path):
+    table = pa.table({"start": [START], "late": pa.array([DELAY * 60], pa.duration("s"))})
+    pq.write_table(table, tmp_path / "raw.parquet")
+    run_job(tmp_path / "out", {"files": tmp_path / "raw.parquet"}, features={"at": "start + late"})
+    assert read_split(tmp_path / "out", "train")["at"].tolist() == [(START + LATE).value]
