@@ -92,7 +92,7 @@ def test_a_copy_of_the_label_that_a_step_joins_is_the_label():
         (events(), {"rows": "all", "filter": "y > 0"}, "length(other.item)"),
         (events(), events({"filter": "y > 0"}, rows="all"), "length(other.item)"),
         (events(), events({"columns": {"z": "-y"}}, rows="all"), "row_sum(other.z)"),
-        (events(), events({"columns": {"t": "t - 1"}}, before="t"), "other.y"),
+        (events(), events({"columns": {"t": 't - duration("1ns")'}}, before="t"), "other.y"),
         (
             events(),
             events(
