@@ -113,6 +113,15 @@ def test_a_flipped_bit_costs_its_file_and_changes_no_type(tmp_path, suffix):
         assert bad > 0.95 * ROWS
 
 
+def test_a_large_garbled_stream_gives_the_dataset_no_column(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.io.formats.damage._MAX_PLANNED_BYTES", 0)
+    for name in "abc":
+        content = gzip.compress(b"id,v\n1,2\n3,4\n", compresslevel=0)
+        write(tmp_path / f"{name}.csv.gz", content.replace(b"id,v", b"id,w", name == "a"))
+    spec = shardmill.Spec(source={"files": tmp_path}, output={"path": "x"}, on_error="quarantine")
+    assert list(Source.open(spec.in_job(spec.source))[0].schema) == ["id", "v"]
+
+
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "tfrecord"])
 def test_a_run_of_zeros_counts_by_its_size(tmp_path, suffix):
     path = shards(tmp_path, suffix)

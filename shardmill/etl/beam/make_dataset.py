@@ -12,7 +12,9 @@ import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
 from shardmill.core import locations
-from shardmill.core.errors import SpecError
+from shardmill.core.errors import DataError, SpecError
+from shardmill.core.rows import TRAIN
+from shardmill.core.schema import SPLIT
 from shardmill.dataset.commit.destination import Destination, new_run
 from shardmill.dataset.commit.rules import recipe_of
 from shardmill.dataset.commit.store import stored_manifest
@@ -20,7 +22,7 @@ from shardmill.etl.beam.broadcast import runs_on_dask
 from shardmill.etl.beam.dask_ends import run_every_end
 from shardmill.etl.beam.elements import AsBatches
 from shardmill.etl.beam.pipeline import build
-from shardmill.etl.beam.ptransforms import begin_run, temporary_folder
+from shardmill.etl.beam.ptransforms import begin_run, check_split_leaks_nothing, temporary_folder
 from shardmill.etl.beam.stages import ExchangeRows, Gather, Receive, Workers
 from shardmill.etl.exchange.exchange import KeyRange
 from shardmill.etl.exchange.shuffle import ShuffleExchange
@@ -90,7 +92,10 @@ class MakeDataset(beam.PTransform):
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not (isinstance(elements, beam.PCollection) and elements.is_bounded):
             raise SpecError("MakeDataset takes a bounded PCollection of rows")
+        check_split_leaks_nothing(elements, self._plan.program)
         run_every_end(elements.pipeline)
+        if not self._plan.spec.split:
+            elements |= "Only train" >> beam.Map(_require_train)
         job, workers = self._begin(elements.pipeline), Workers()
         if not elements.windowing.is_default():
             elements |= "One window" >> beam.WindowInto(GlobalWindows())
@@ -125,6 +130,17 @@ class MakeDataset(beam.PTransform):
         job = Job(plan, destination, "", ShuffleExchange(Scratch(scratch)), sizes, 0)
         intake.stage_frames(job)
         return job.stage(None)
+
+
+def _require_train(element: Any) -> Any:
+    """The element, unless it holds rows that an earlier transform has held out."""
+    if isinstance(element, pa.RecordBatch | pa.Table) and SPLIT in element.schema.names:
+        for name in set(element[SPLIT].unique().to_pylist()) - {TRAIN}:
+            raise DataError(
+                f"some rows are in the split {name!r}, but MakeDataset would make them train; "
+                "give its spec a `split`, or keep their splits with FitAndApply and WriteDataset"
+            )
+    return element
 
 
 def _size(batch: Any) -> int:

@@ -167,6 +167,7 @@ class SplitRows(beam.PTransform):
             raise SpecError("a filter on a statistic needs a fit, so give it to FitAndApply")
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        check_split_leaks_nothing(elements, self._program)
         batches = _as_batches(elements, self._schema)
         return batches | beam.ParDo(Filter(self._program)) | beam.ParDo(Split(self._program))
 
@@ -297,6 +298,29 @@ class WriteDataset(beam.PTransform):
             | Gather(list)
             | "Commit" >> Broadcast(Calling(_commit, output, destination, exchange, origin), fitted)
         )
+
+
+def check_split_leaks_nothing(elements: beam.PCollection, program: Program) -> None:
+    """Refuse to split rows that earlier transforms have fitted on, or cut into shared windows."""
+    splitter = program.splitter
+    if not splitter or len(splitter.spec.names) < 2:
+        return
+    if any(fitter._program.analyzers for fitter in upstream(elements, FitAndApply)):
+        raise SpecError(
+            "FitAndApply comes before this split, so its statistics would include the held-out "
+            "rows; put SplitRows before it, or give its features to MakeDataset"
+        )
+    deciding = program.columns([*splitter.keys.values(), *(rule.node for rule in splitter.claims)])
+    for read in upstream(elements, ReadSource):
+        window, source = read._spec.window, read._source
+        if not window or (window.stride or window.size) >= window.size:
+            continue
+        if splitter.hashes_content or (source.schema.keys() - source.derived) & set(deciding):
+            raise SpecError(
+                "overlapping windows share rows, so this split could put val's rows in train too; "
+                "split by what tells the recordings apart, such as `subject` with "
+                "`pattern='{subject}.csv'`, or leave `stride` out"
+            )
 
 
 def temporary_folder(pipeline: beam.Pipeline) -> str | None:
