@@ -19,7 +19,7 @@ from shardmill.io.formats.csv.header_words import is_known_header
 from shardmill.io.formats.csv.quotes import check_not_merged, inner_lines, needs_quotes
 from shardmill.io.formats.csv.rows import CsvRows, Syntax, first_rows, read_rows
 from shardmill.io.formats.text.text_files import matches, open_text
-from shardmill.io.formats.text.values import MARKER, NUMBER, Notation
+from shardmill.io.formats.text.values import GROUPED_BY_POINT, MARKER, NUMBER, Notation
 from shardmill.io.storage.files import File
 from shardmill.spec.csv import MISSING, CsvSpec
 from shardmill.spec.source import SourceSpec
@@ -332,6 +332,7 @@ class Dialect:
     syntax: Syntax
     notation: Notation
     names: list[str]
+    header: bytes  # As it is written, or empty if there is none.
     data_offset: int  # Of the first row of data.
     data_line: int
     needs_quotes: bool  # Whether the first rows prove that the file puts fields in quotes.
@@ -353,17 +354,18 @@ def read_dialect(file: File, spec: SourceSpec) -> Dialect | None:
     if is_guessed and not is_known_header(names, spec) and search.is_above_words(top or 0):
         doubted_line = int(rows.lines[top])
     start, line = int(rows.offsets[top or 0]), int(rows.lines[top or 0])
+    header = b""
     if top is not None:
         if spec.csv.quote is None and (inner := inner_lines(rows, syntax)):
             lines, owners = inner
             check_not_merged(rows, file.path, owners, lines.fit(len(names)) & (owners <= top))
-        header = rows.data[start - rows.data_offset : rows.stops[top] - rows.data_offset]
-        start, line = int(rows.stops[top]), line + len(header.tobytes().splitlines())
+        header = rows.data[start - rows.data_offset : rows.stops[top] - rows.data_offset].tobytes()
+        start, line = int(rows.stops[top]), line + len(header.splitlines())
     notation = _notation(sample.decode(errors="replace"), syntax, spec.csv)
     is_quoted = needs_quotes(rows, syntax, len(names))
     if spec.window:  # Skipping a row without values would shift the rest of its window.
         syntax = replace(syntax, empty_width=len(names))
-    return Dialect(syntax, notation, names, start, line, is_quoted, doubted_line)
+    return Dialect(syntax, notation, names, header, start, line, is_quoted, doubted_line)
 
 
 def _notation(sample: str, syntax: Syntax, options: CsvSpec) -> Notation:
@@ -382,4 +384,7 @@ def _notation(sample: str, syntax: Syntax, options: CsvSpec) -> Notation:
         month_leads = has(rf"\d\d?[./-]{late_day}[./-]\d{{4}}")
         day_first = day_leads if day_leads != month_leads else None
     decimal = options.decimal or ("," if has_commas else ".")
-    return Notation(decimal, options.decimal is not None, day_first)
+    # Semicolons suggest a country that groups with points, unless some number shows otherwise.
+    may_group = syntax.delimiter == ";" and not options.decimal and has(GROUPED_BY_POINT)
+    doubts_points = may_group and not has(rf"(?!{GROUPED_BY_POINT}\b)[-+]?\d*\.\d+([eE].\d*)?")
+    return Notation(decimal, options.decimal is not None, day_first, doubts_points)

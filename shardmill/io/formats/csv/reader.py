@@ -16,7 +16,7 @@ from shardmill.core.columns import Column
 from shardmill.core.errors import SpecError
 from shardmill.core.kernels.compiler import Ints
 from shardmill.core.schema import ColumnType, Schema
-from shardmill.io.formats.bad_records import Reject, ignore
+from shardmill.io.formats.bad_records import Faults, Reject, ignore
 from shardmill.io.formats.csv.header_words import unclear_header
 from shardmill.io.formats.csv.integers import plain_integers
 from shardmill.io.formats.csv.layout import Dialect, read_dialect
@@ -38,6 +38,14 @@ _INTEGER = ColumnType("int64")
 class CsvPiece(Piece):
     first_line: int
     dialect: Dialect
+
+    def data_rows(self, rows: CsvRows) -> tuple[Ints, Faults]:
+        """The rows of data that have the header's shape, and the faults of those that do not."""
+        width = len(self.dialect.names)
+        faults = rows.faults(width)
+        # Files that were joined end to end repeat their header. A lone word may be a value.
+        headers = rows.equal_to(self.dialect.header).tolist() if width > 1 else []
+        return np.delete(np.arange(len(rows)), [*faults, *headers]), faults
 
     def places(self, wanted: Iterable[str]) -> dict[str, int]:
         """The place of each of these columns in a row."""
@@ -69,7 +77,7 @@ class CsvFormat(CompressibleFormat):
             looks = {name: seen for name, seen in looks.items() if seen["text"] <= most_strays}
             if not looks:
                 break
-            sound = sound_rows(len(rows), rows.faults(len(names)))
+            sound, _ = piece.data_rows(rows)
             integers = self._integers(rows, sound, piece, looks)
             for name, column in integers.items():
                 count = len(column) if column.valid is None else int(column.valid.sum())
@@ -122,8 +130,7 @@ class CsvFormat(CompressibleFormat):
         integers = [name for name in wanted if request.columns[name] == _INTEGER]
         for rows in self._rows(piece, request.reject, request.batch_bytes):
             self._check_quotes(rows, piece, request.known)
-            faults = rows.faults(len(dialect.names))
-            sound = sound_rows(len(rows), faults)
+            sound, faults = piece.data_rows(rows)
             self._check_keys_stay(rows, sound, piece, texts)
             columns = self._integers(rows, sound, piece, integers)
             others = [name for name in wanted if name not in columns]

@@ -340,6 +340,15 @@ class CsvRows:
         """Which rows can be cut into `width` fields."""
         return (self.fields >= width) & (self.filled <= width)
 
+    def equal_to(self, line: bytes) -> Ints:
+        """The rows that are written just so."""
+        starts = self._table[START]
+        rows = np.flatnonzero(self._table[STOP] - starts == len(line))
+        for place, byte in enumerate(line):
+            if not len(rows := rows[self.data[starts[rows] + place] == byte]):
+                break
+        return rows
+
     def end_in_tabs(self, rows: Ints, place: int) -> Flags:
         """Which of these rows have tabs after their last field, if that is at `place`."""
         ends = self.spans[self.first_spans[rows] + place] & 0xFFFFFFFF

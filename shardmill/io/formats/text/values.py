@@ -24,6 +24,7 @@ TEXT, TIMESTAMP = ColumnType("bytes"), ColumnType("timestamp")
 
 SIGN = "[-+\N{MINUS SIGN}]?"
 NUMBER = rf"{SIGN}((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+GROUPED_BY_POINT = r"[-+]?[1-9]\d?\d?\.\d{3}"
 MARKER = r"[?.-]+|#[A-Z/0]+[!?]"  # Stands for a missing value in a column of any type.
 
 _SPACE, _COMMA, _MINUS, _ZERO, _NINE, _X = b" ,-09x"
@@ -49,6 +50,7 @@ class Notation:
     decimal: str = "."
     grouped: bool = False  # Whether the other marks are known to group thousands.
     day_first: bool | None = None
+    doubts_points: bool = False  # Whether 1.234 could also be a thousand and more.
 
 
 def parse_column(
@@ -144,6 +146,8 @@ def _faults(
 
 
 def _numbers(strings: pa.Array, kind: ColumnType, notation: Notation) -> pa.Array:
+    if notation.doubts_points:
+        strings = pc.if_else(matches(strings, rf"^\s*{GROUPED_BY_POINT}\s*$"), None, strings)
     if notation.decimal == ".":
         try:
             return strings.cast(kind.arrow)
