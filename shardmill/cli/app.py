@@ -203,10 +203,13 @@ def export(
 def convert(
     dataset: _Dataset,
     folder: Annotated[str, Argument(metavar="DIR", help="A new or empty folder, or a URL.")],
+    partition: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Copy only this partition. Repeatable.")
+    ] = None,
 ) -> None:
     """Copy a dataset's rows to Parquet, with a folder for each split."""
     with reporting_failures():
-        rows = shardmill.convert(dataset, folder)
+        rows = shardmill.convert(dataset, folder, partitions=partition)
         splits = ", ".join(f"{split} {count:,}" for split, count in rows.items())
         print(printable(f"Wrote {sum(rows.values()):,} rows to {folder}: {splits}"))
 

@@ -269,3 +269,12 @@ def test_a_class_that_no_row_has_is_an_error_in_a_first_fit(cli):
     cli("run", "job.yaml", "--append", "1")
     cli("run", spec("2.csv", downsample=downsample), "--append", "2")
     assert list(shardmill.Manifest.read("out").rows.filtered) == ["downsample"]
+
+
+def test_convert_takes_the_partitions_of_a_split_that_it_refuses_whole(cli):
+    write_day("1.csv", users=5)
+    split = {"by": "user", "groups": {"val": [1, 7]}}
+    assert "lists 7 for val" in cli("run", spec("1.csv", split=split), "--append", "1").output
+    assert "name their `partitions`" in cli("convert", "out", "copy", code=2).output
+    cli("convert", "out", "copy", "--partition", "1")
+    assert set(pd.read_parquet("copy/val").user) == {1}
