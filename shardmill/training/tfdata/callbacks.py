@@ -7,6 +7,7 @@ import atexit
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,24 @@ from shardmill.core.errors import ShardmillError
 _QUIET_SECONDS, _MOST_EXIT_SECONDS = 0.25, 5.0
 
 
-def call(function: Callable[..., Any], inputs: list[Any], spec: tf.TensorSpec) -> tf.Tensor:
-    """The result of `function` on NumPy values. Its errors become TensorFlow's, with their text."""
+def call(function: Callable[..., Any], inputs: list[Any], specs: Any) -> Any:
+    """The result of `function` on NumPy values. Its errors become TensorFlow's, with their text.
 
-    def run(*values: Any) -> tuple[bytes, np.ndarray]:
+    `specs` is a `TensorSpec`, or a list of them for a function that gives a list.
+    """
+    kinds = tf.nest.flatten(specs)
+    dtypes = [kind.dtype.as_numpy_dtype for kind in kinds]
+
+    def run(*values: Any) -> list[Any]:
         fault, result = _CALLS.run(function, *values)
-        return fault, np.asarray([] if fault else result, spec.dtype.as_numpy_dtype)
+        parts = [[]] * len(kinds) if fault else result if isinstance(specs, list) else [result]
+        return [fault, *map(np.asarray, parts, dtypes)]
 
-    fault, result = tf.numpy_function(run, inputs, [tf.string, spec.dtype], stateful=False)
-    return tf.ensure_shape(_unless(fault, result), spec.shape)
+    types = [tf.string, *(kind.dtype for kind in kinds)]
+    fault, *results = tf.numpy_function(run, inputs, types, stateful=False)
+    with _unless(fault):
+        results = [tf.ensure_shape(it, kind.shape) for it, kind in zip(results, kinds, strict=True)]
+    return tf.nest.pack_sequence_as(specs, results)
 
 
 def after(check: Callable[[Any], None], tensor: tf.Tensor) -> tf.Tensor:
@@ -33,7 +43,8 @@ def after(check: Callable[[Any], None], tensor: tf.Tensor) -> tf.Tensor:
     fault = tf.numpy_function(
         lambda value: _CALLS.run(check, value)[0], [tensor], tf.string, stateful=False
     )
-    return _unless(fault, tensor)
+    with _unless(fault):
+        return tf.identity(tensor)
 
 
 def text_of(scalar: Any) -> str:
@@ -45,10 +56,10 @@ def is_exiting() -> bool:
     return _CALLS.is_exiting
 
 
-def _unless(fault: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
-    fault = tf.ensure_shape(fault, [])
-    with tf.control_dependencies([tf.debugging.Assert(fault == "", [fault])]):
-        return tf.identity(tensor)
+def _unless(fault: tf.Tensor) -> AbstractContextManager[None]:
+    """The ops that are made inside run only if there was no fault."""
+    fault.set_shape([])
+    return tf.control_dependencies([tf.debugging.Assert(fault == "", [fault])])
 
 
 class _Calls:

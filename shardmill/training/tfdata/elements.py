@@ -60,6 +60,10 @@ def take_rows(batch: Any, rows: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda values: tf.gather(values, rows), batch)
 
 
+def row_count(rows: Any) -> tf.Tensor:
+    return tf.shape(tf.nest.flatten(rows)[0])[0]
+
+
 def fresh_seeds(seed: int) -> tf.data.Dataset:
     """Endless random numbers, different in each pass and the same in each run."""
     return tf.data.Dataset.random(seed, rerandomize_each_iteration=True)

@@ -104,9 +104,14 @@ class SingleLayoutReader(LayoutReader):
 
 
 def _column(records: tf.Tensor, feature: Feature, offset: Any, value_bytes: Any) -> tf.Tensor:
+    stored = tf.slice(records, [0, offset], [-1, feature.type.width * value_bytes])
+    return column_values(stored, feature, value_bytes)
+
+
+def column_values(stored: tf.Tensor, feature: Feature, value_bytes: Any) -> tf.Tensor:
+    """A feature's values, from a matrix that has their bytes in each row."""
     dtype, width = dtype_of(feature), feature.type.width
-    rows = -1 if width else tf.shape(records)[0]
-    stored = tf.slice(records, [0, offset], [-1, width * value_bytes])
+    rows = -1 if width else tf.shape(stored)[0]
     if feature.encoding == "int64_list":
         digits = tf.cast(tf.reshape(stored, [rows, width, value_bytes]), tf.int64) & 0x7F
         shifts = 7 * tf.range(value_bytes, dtype=tf.int64)

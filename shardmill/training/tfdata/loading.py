@@ -14,6 +14,7 @@ from shardmill.training.tfdata.example_reader import ExampleReader
 from shardmill.training.tfdata.feed import Feed
 from shardmill.training.tfdata.layout_reader import LayoutReader, SingleLayoutReader
 from shardmill.training.tfdata.remote import RemoteBytes
+from shardmill.training.tfdata.verified_layout_reader import VerifiedLayoutReader
 from shardmill.training.tfdata.verifying import Verifier
 
 
@@ -95,6 +96,7 @@ def load(
     if verify_checksums or compression or not shards or len(layouts) < len(shards):
         general = ExampleReader(shards, features, fill_rows(features, fill), compression, verifier)
         return feed.dataset(general, roles, stamped=stamped)
-    fast = SingleLayoutReader if selection.layout else LayoutReader
+    single = VerifiedLayoutReader if verifier else SingleLayoutReader
+    fast = single if selection.layout else LayoutReader
     reader = fast(shards, layouts, features, verifier, RemoteBytes(listed))
     return feed.dataset(reader, roles, stamped=stamped)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill.training.tfdata.elements import TensorColumns
+from shardmill.training.tfdata.elements import TensorColumns, mask_rows, row_count, take_rows
 
 _READ_BYTES = 64 << 10
 OTHER_ROWS = (
@@ -58,6 +58,23 @@ class SpanTable:
             return tf.identity(path)
 
 
+@dataclass(frozen=True)
+class Permutation:
+    """The order of one slab's rows.
+
+    Drawing a permutation costs as much as applying it. So one is `drawn` for all slabs, of the most
+    rows that they can have, and each slab rotates its values by a random `turn`.
+    """
+
+    drawn: np.ndarray
+    turn: Any
+
+    def apply(self, rows: Any) -> Any:
+        most = len(self.drawn)
+        order = (self.drawn + tf.cast(self.turn % most, tf.int32)) % most
+        return take_rows(rows, mask_rows(order, order < row_count(rows)))
+
+
 class BlockReader(ABC):
     """Reads one file format: files -> blocks -> slabs of rows -> batches of columns.
 
@@ -90,6 +107,9 @@ class BlockReader(ABC):
     def decode(self, slab: Any) -> Any:
         """A slab as dense tensors with one row for each record."""
         return slab
+
+    def decode_permuted(self, slab: Any, permutation: Permutation) -> Any:
+        return permutation.apply(self.decode(slab))
 
     def parse(self, rows: Any) -> TensorColumns:
         """Rows of a decoded slab as columns."""

@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.training.epochs.spans import MIXED_BYTES, OPEN_FILES, Span
-from shardmill.training.tfdata.elements import TensorColumns, mask_rows, require_verdict, take_rows
-from shardmill.training.tfdata.reader import BlockReader, Locator, SpanTable
+from shardmill.training.tfdata.elements import TensorColumns, mask_rows, require_verdict, row_count
+from shardmill.training.tfdata.reader import BlockReader, Locator, Permutation, SpanTable
 
 _BLOCK_BYTES = 128 << 10
 _BLOCK_ROWS = 512
@@ -54,7 +54,7 @@ class SlabDatasets:
 
     def in_order(self) -> tf.data.Dataset:
         blocks = self._read(self._locators, 1) if self._cached is None else self._cached
-        return self._prepare(self._join(blocks), lambda rows: rows)
+        return self._prepare(self._join(blocks))
 
     def shuffled(self, seed: tf.Tensor) -> tf.data.Dataset:
         block_rows = self.spans.block_rows
@@ -64,17 +64,10 @@ class SlabDatasets:
             blocks, buffer = self._read(locators, OPEN_FILES), max(buffer, 2 * self._slab_blocks)
         else:
             blocks, buffer = self._cached, self._block_count + 1
-        # Drawing a permutation costs as much as applying it. So there is one, frozen like all of
-        # RandomState's stream, and each slab rotates its values by a random amount.
-        most_rows = self._slab_blocks * block_rows
-        drawn = np.random.RandomState(0).permutation(most_rows).astype(np.int32)
-
-        def permute(rows: Any, turn: tf.Tensor) -> Any:
-            order = (drawn + tf.cast(turn % most_rows, tf.int32)) % most_rows
-            return take_rows(rows, mask_rows(order, order < _row_count(rows)))
-
+        # RandomState's stream is frozen, so a seed's order outlasts an upgrade of NumPy.
+        drawn = np.random.RandomState(0).permutation(self._slab_blocks * block_rows)
         slabs = self._join(_shuffle(blocks, buffer, (seed, 2)))
-        return self._prepare(tf.data.Dataset.zip(slabs, _random((seed, 3))), permute)
+        return self._prepare(tf.data.Dataset.zip(slabs, _random((seed, 3))), drawn.astype(np.int32))
 
     def _whole(self, locators: Locator, span_blocks: np.ndarray, stamped: bool) -> tf.data.Dataset:
         """All blocks, in a pass that never ends if it has lost one.
@@ -117,17 +110,20 @@ class SlabDatasets:
     def _join(self, blocks: tf.data.Dataset) -> tf.data.Dataset:
         return self._reader.join(blocks, self._slab_blocks, self.spans.block_rows)
 
-    def _prepare(self, slabs: tf.data.Dataset, arrange: Callable[..., Any]) -> tf.data.Dataset:
-        def prepare(slab: Any, *turn: tf.Tensor) -> Any:
+    def _prepare(self, slabs: tf.data.Dataset, drawn: np.ndarray | None = None) -> tf.data.Dataset:
+        def prepare(slab: Any, turn: tf.Tensor | None = None) -> Any:
+            permutation = None if drawn is None else Permutation(drawn, turn)
+            if permutation and not self._where:
+                return self._finish(self._reader.decode_permuted(slab, permutation))
             rows = self._reader.decode(slab)
             if self._where:
                 kept = tf.convert_to_tensor(self._where(self._reader.parse(rows)))
                 require_verdict(kept, ranks=[1])
                 rows = mask_rows(rows, kept)
-            return self._finish(arrange(rows, *turn))
+            return self._finish(permutation.apply(rows) if permutation else rows)
 
         slabs = slabs.map(prepare, tf.data.AUTOTUNE)
-        return slabs.filter(lambda *rows: _row_count(rows) > 0) if self._where else slabs
+        return slabs.filter(lambda *rows: row_count(rows) > 0) if self._where else slabs
 
 
 def _counted(blocks: tf.data.Dataset, count: Any) -> tf.data.Dataset:
@@ -138,10 +134,6 @@ def _map_paths(function: Callable[[tf.Tensor], tf.Tensor], locator: Locator) -> 
     return tf.nest.map_structure(
         lambda part: function(part) if tf.as_dtype(part.dtype) == tf.string else part, locator
     )
-
-
-def _row_count(rows: Any) -> tf.Tensor:
-    return tf.shape(tf.nest.flatten(rows)[0])[0]
 
 
 # Dataset.shuffle and Dataset.random fail on a tensor for a seed after tf.random.set_seed(0).

@@ -5,13 +5,13 @@ because a checkpoint only fits an input that is made of the same chain of datase
 """
 
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
 
 from shardmill.core.errors import DataError
-from shardmill.core.kernels.compiler import Bytes, kernel
+from shardmill.core.kernels.compiler import Bytes, inline, kernel
 from shardmill.core.kernels.crc32c import crc32c, masked_crc
 from shardmill.core.kernels.memory import load32, load64
 from shardmill.dataset.manifest import Shard
@@ -49,29 +49,38 @@ class Verifier:
         """A matrix of bytes with a framed record in each row, once every checksum is right."""
 
         def check(rows: np.ndarray) -> None:
-            if _are_sound(rows.reshape(-1), rows.shape[1]):
-                return
-            # Shuffled blocks do not say where they come from. Most likely it is a recent file.
-            for path in sorted(self._shards, key=lambda path: -self._opened.get(path, 0)):
-                _check_content(self._shards[path])
-            raise DataError(
-                f"a record was damaged when it was read, but {next(iter(self._shards))} and the "
-                "other shards are sound now; load it again, since a cache keeps the damage, and "
-                "check the disk, the memory and any checkpoint"
-            )
+            if not _are_sound(rows.reshape(-1), rows.shape[1]):
+                self.report_damage()
 
         return after(check, records)
+
+    def report_damage(self) -> NoReturn:
+        """Name the file of a record that failed its checksum."""
+        # Shuffled blocks do not say where they come from. Most likely it is a recent file.
+        for path in sorted(self._shards, key=lambda path: -self._opened.get(path, 0)):
+            _check_content(self._shards[path])
+        raise DataError(
+            f"a record was damaged when it was read, but {next(iter(self._shards))} and the other "
+            "shards are sound now; load it again, since a cache keeps the damage, and check the "
+            "disk, the memory and any checkpoint"
+        )
+
+
+@inline
+def is_sound(data: Bytes, start: int, record_bytes: int) -> bool:
+    """Whether a framed record has that length, and both of its checksums."""
+    stop = start + record_bytes - FOOTER
+    return (
+        load64(data, start) == np.uint64(record_bytes - HEADER - FOOTER)
+        and masked_crc(data, start, start + 8) == load32(data, start + 8)
+        and masked_crc(data, start + HEADER, stop) == load32(data, stop)
+    )
 
 
 @kernel
 def _are_sound(data: Bytes, record_bytes: int) -> bool:
-    for start in range(0, len(data), record_bytes):
-        stop = start + record_bytes - FOOTER
-        if (
-            load64(data, start) != np.uint64(record_bytes - HEADER - FOOTER)
-            or masked_crc(data, start, start + 8) != load32(data, start + 8)
-            or masked_crc(data, start + HEADER, stop) != load32(data, stop)
-        ):
+    for start in range(0, len(data), record_bytes):  # noqa: SIM110, as numba has no generators.
+        if not is_sound(data, start, record_bytes):
             return False
     return True
 
