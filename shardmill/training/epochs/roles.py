@@ -29,7 +29,7 @@ class Roles:
 
     def used(self, known: Iterable[str]) -> list[str]:
         known = list(known)
-        names = [*_listed(self._features(known)), *_listed(self.label), *_listed(self.weight)]
+        names = [*listed(self._features(known)), *listed(self.label), *listed(self.weight)]
         require_columns(names, known)
         return list(dict.fromkeys(names))
 
@@ -46,7 +46,7 @@ class Roles:
         return partial(_pick, [names for names in roles if names is not None])
 
     def _features(self, known: Iterable[str]) -> ColumnNames:
-        taken = [*_listed(self.label), *_listed(self.weight)]
+        taken = [*listed(self.label), *listed(self.weight)]
         if self.label is not None or self.autoencode:
             taken += self.unserved
         rest = [name for name in known if name not in taken]
@@ -64,5 +64,5 @@ def _pick(roles: list[ColumnNames], batch: dict[str, Any]) -> Any:
     return parts if len(parts) > 1 else parts[0]
 
 
-def _listed(names: ColumnNames | None) -> list[str]:
+def listed(names: ColumnNames | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)

@@ -13,6 +13,8 @@ from shardmill.training.arguments import require_columns
 TensorColumns = dict[str, Any]  # Tensors, or ragged tensors, by name.
 Transformation = Callable[[tf.data.Dataset], tf.data.Dataset]  # What `Dataset.apply` takes.
 
+_UNSET_GLOBAL_SEED = 87654321  # What TensorFlow takes in its place.
+
 # For whatever builds datasets from our own functions. AutoGraph would take seconds to rewrite
 # them to no effect, and would turn their SpecErrors into errors of its own.
 without_autograph = tf.autograph.experimental.do_not_convert
@@ -67,6 +69,19 @@ def row_count(rows: Any) -> tf.Tensor:
 def fresh_seeds(seed: int) -> tf.data.Dataset:
     """Endless random numbers, different in each pass and the same in each run."""
     return tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
+
+
+def common_seeds(seed: int) -> tf.data.Dataset:
+    """The numbers that `fresh_seeds` gives where `tf.random.set_seed` was never called."""
+    variant = tf.raw_ops.RandomDatasetV2(
+        seed=_UNSET_GLOBAL_SEED,
+        seed2=seed % (2**31 - 1),
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        rerandomize_each_iteration=True,
+        output_types=[tf.int64],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec((), tf.int64))
 
 
 def as_numpy(dataset: tf.data.Dataset) -> "NumpyElements":

@@ -14,7 +14,12 @@ from shardmill.training.epochs.pace import Pace
 from shardmill.training.epochs.roles import Roles
 from shardmill.training.epochs.spans import Span, spans_of
 from shardmill.training.tfdata.checkpoints import CheckpointGuard, LastBatch
-from shardmill.training.tfdata.elements import TensorColumns, fresh_seeds, without_autograph
+from shardmill.training.tfdata.elements import (
+    TensorColumns,
+    common_seeds,
+    fresh_seeds,
+    without_autograph,
+)
 from shardmill.training.tfdata.reader import BlockReader
 from shardmill.training.tfdata.slabs import SlabDatasets
 from shardmill.training.tfdata.tensorflow_private import GuardedDataset
@@ -43,7 +48,12 @@ class Feed(EpochOptions):
 
     @without_autograph
     def dataset(
-        self, reader: BlockReader, roles: Roles, *, stamped: bool = False
+        self,
+        reader: BlockReader,
+        roles: Roles,
+        *,
+        stamped: bool = False,
+        lists_with_id_zero: Callable[[], list[str]] = list,
     ) -> tf.data.Dataset:
         """With `stamped`, the chain itself records the rows, for any dataset that includes it."""
         total = sum(reader.file_rows)
@@ -78,7 +88,9 @@ class Feed(EpochOptions):
         if self.shuffle:
             # A checkpoint forgets the datasets that have run dry, and their count of epochs.
             # So all chance comes from one outermost dataset, which lasts as long as the epoch.
-            seeds = fresh_seeds(self.seed).take(1)
+            # Workers that each keep a part of all batches need one order, whatever their seeds.
+            must_agree = self.worker is None and _is_in_cluster()
+            seeds = (common_seeds if must_agree else fresh_seeds)(self.seed).take(1)
             elements = (tf.data.Dataset.zip(seeds, stamps) if stamped else seeds).flat_map(epoch)
         else:
             elements = stamps.flat_map(lambda stamp: epoch(None, stamp)) if stamped else epoch()
@@ -89,7 +101,8 @@ class Feed(EpochOptions):
         if self.epochs != 1:
             elements = elements.repeat(self.epochs)
         elements = self._prefetched(elements.with_options(self._options()))
-        return GuardedDataset(elements, self._guard(reader, share, slabs.spans.digest))
+        guard = self._guard(reader, share, slabs.spans.digest)
+        return GuardedDataset(elements, guard, lists_with_id_zero)
 
     def _guard(self, reader: BlockReader, share: list[Span], digest: int) -> CheckpointGuard:
         if samples := reader.file_samples:
@@ -143,3 +156,8 @@ class Feed(EpochOptions):
         if self.prefetch == "device" and (devices := tf.config.list_logical_devices("GPU")):
             return elements.apply(tf.data.experimental.prefetch_to_device(devices[0].name))
         return elements.prefetch(AUTOTUNE) if self.prefetch else elements
+
+
+def _is_in_cluster() -> bool:
+    names = (device.name for device in tf.config.list_logical_devices())
+    return any(tf.DeviceSpec.from_string(name).job not in (None, "localhost") for name in names)

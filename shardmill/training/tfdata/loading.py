@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -13,6 +14,7 @@ from shardmill.training.tfdata.elements import TensorColumns
 from shardmill.training.tfdata.example_reader import ExampleReader
 from shardmill.training.tfdata.feed import Feed
 from shardmill.training.tfdata.layout_reader import LayoutReader, SingleLayoutReader
+from shardmill.training.tfdata.padding import lists_with_id_zero
 from shardmill.training.tfdata.remote import RemoteBytes
 from shardmill.training.tfdata.verified_layout_reader import VerifiedLayoutReader
 from shardmill.training.tfdata.verifying import Verifier
@@ -95,7 +97,8 @@ def load(
     verifier = None if verify_checksums is False else Verifier(shards)
     if verify_checksums or compression or not shards or len(layouts) < len(shards):
         general = ExampleReader(shards, features, fill_rows(features, fill), compression, verifier)
-        return feed.dataset(general, roles, stamped=stamped)
+        lists = partial(lists_with_id_zero, selection, roles.used(features))
+        return feed.dataset(general, roles, stamped=stamped, lists_with_id_zero=lists)
     single = VerifiedLayoutReader if verifier else SingleLayoutReader
     fast = single if selection.layout else LayoutReader
     reader = fast(shards, layouts, features, verifier, RemoteBytes(listed))

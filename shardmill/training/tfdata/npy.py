@@ -14,7 +14,7 @@ from shardmill.core.errors import SpecError
 from shardmill.io.storage import files as file_access
 from shardmill.serving import Transform, load_transform
 from shardmill.training.arguments import require_columns
-from shardmill.training.epochs.roles import ColumnNames, Roles
+from shardmill.training.epochs.roles import ColumnNames, Roles, listed
 from shardmill.training.tfdata.array_reader import ArrayColumn, ArrayFile, ArrayReader
 from shardmill.training.tfdata.elements import TensorColumns
 from shardmill.training.tfdata.feed import Feed, FeedOptions
@@ -42,8 +42,8 @@ def load_npy(
 
     Args:
         files: A glob or a list of them, or those by column for aligned arrays.
-        transform: A dataset's path or its `load_transform`, to compute its features; or a fitted
-            scikit-learn `MinMaxScaler` or `StandardScaler`, to scale `x` into float32.
+        transform: A dataset's path or its `load_transform`, to compute its features and labels; or
+            a fitted scikit-learn `MinMaxScaler` or `StandardScaler`, to scale `x` into float32.
         columns, label, weight, autoencode: As in `load`.
         options: `batch_size`, `shuffle` (off by default), `seed`, `epochs`, `drop_remainder`,
             `where`, `cache`, `prefetch`, `worker` and `even`, as in `load`.
@@ -60,12 +60,15 @@ def load_npy(
         transform = load_transform(transform)
     found = {name: _find(globs) for name, globs in named.items()}
     _check_pairing(found)
-    arrays = {name: ArrayColumn(_open(listed)) for name, listed in found.items()}
-    unserved = []
+    arrays = {name: ArrayColumn(_open(matches)) for name, matches in found.items()}
+    unserved, labels = [], []
     if isinstance(transform, Transform):
         unserved = [name for name in arrays if name not in transform.outputs]
+        named_columns = [*listed(columns), *listed(label), *listed(weight)]
+        labels = _computed_labels(transform, arrays, named_columns)
+        unserved += labels
     roles = Roles(columns, label, weight, autoencode, unserved)
-    return feed.dataset(ArrayReader(arrays, _as_function(transform, arrays)), roles)
+    return feed.dataset(ArrayReader(arrays, _as_function(transform, arrays, labels)), roles)
 
 
 def _find(globs: NpyGlobs) -> list[file_access.File]:
@@ -82,7 +85,7 @@ def _find(globs: NpyGlobs) -> list[file_access.File]:
 
 def _check_pairing(found: dict[str, list[file_access.File]]) -> None:
     """Refuse lists of files that sorting would pair differently than their own order does."""
-    paths = {name: [file.path for file in listed] for name, listed in found.items()}
+    paths = {name: [file.path for file in matches] for name, matches in found.items()}
     (first_name, first), *others = paths.items()
     for name, other in others:
         if len(other) != len(first):
@@ -104,8 +107,33 @@ def _open(found: list[file_access.File]) -> list[ArrayFile]:
         return list(pool.map(ArrayFile.open, unique))
 
 
+def _computed_labels(
+    transform: Transform, arrays: dict[str, ArrayColumn], named: list[str]
+) -> list[str]:
+    """The dataset's labels that are asked for, or in whose place a raw array would be given."""
+    program = transform._served.fitted.program
+
+    def is_raw(name: str) -> bool:
+        node = program.graph[program.features[name]]
+        if node.op == "cast" and name in arrays and arrays[name].dtype == tf.bool:
+            node = program.graph[node.inputs[0]]  # A job writes booleans as integers.
+        return node.op == "input" and node.options["name"] == name
+
+    unread = [name for name in arrays if name not in transform.inputs]
+    labels = [
+        name for name in program.labels if (not is_raw(name) if name in unread else name in named)
+    ]
+    needed = program.columns(program.features[name] for name in program.labels)
+    if labels and (absent := [name for name in needed if name not in arrays]):
+        raise SpecError(
+            f"the dataset computes its label {labels[0]!r}, and its labels need the array "
+            f"{absent[0]!r}; add its files, or give the raw values another name"
+        )
+    return labels
+
+
 def _as_function(
-    transform: object, arrays: dict[str, ArrayColumn]
+    transform: object, arrays: dict[str, ArrayColumn], labels: list[str]
 ) -> Callable[[TensorColumns], TensorColumns]:
     if transform is None:
         return lambda batch: batch
@@ -126,10 +154,9 @@ def _as_function(
             )
 
     def apply(batch: TensorColumns) -> TensorColumns:
-        # A transform leaves out the labels, so arrays that it does not read pass through.
-        inputs = {name: batch[name] for name in transform.inputs}
-        unread = {name: values for name, values in batch.items() if name not in inputs}
-        return {**unread, **transform.apply_tensors(inputs)}
+        unread = {name: values for name, values in batch.items() if name not in transform.inputs}
+        computed = transform.apply_tensors(batch, labels=bool(labels))
+        return unread | {name: computed[name] for name in [*transform.outputs, *labels]}
 
     return apply
 

@@ -19,6 +19,7 @@ from shardmill.training.tfdata.elements import (
     whole,
     without_autograph,
 )
+from shardmill.training.tfdata.tensorflow_private import is_repeated
 
 Predicate = Callable[[Any], tf.Tensor]
 _HASH_BUCKETS = 2**40
@@ -106,8 +107,8 @@ def separate_classes(
     require_count("classes", classes)
 
     def is_supervised(element: Any) -> tf.Tensor:
-        values = tf.cast(_target(element, label), tf.int64)
-        return (values >= 0) & (values < classes)
+        values = tf.cast(_target(element, label), tf.float64)
+        return (values >= 0) & (values < classes) & (values == tf.floor(values))
 
     def one_hot(element: Any) -> Any:
         values = tf.one_hot(tf.cast(_target(element, label), tf.int64), classes)
@@ -187,6 +188,8 @@ def _by_hash(
 ) -> tf.data.Dataset:
     def belongs(element: Any) -> tf.Tensor:
         key = column(element, name)
+        if key.dtype.is_floating:
+            key = tf.where(key == 0, tf.zeros_like(key), key)  # -0.0 has another text than 0.0.
         text = key if key.dtype == tf.string else tf.strings.as_string(key)
         bucket = tf.strings.to_hash_bucket_fast(f"{seed or 0}:" + text, _HASH_BUCKETS)
         return (bucket >= start) & (bucket < end)
@@ -212,6 +215,11 @@ def _stable_size(dataset: tf.data.Dataset) -> int:
     """The number of elements in a dataset that ends, and is the same in each pass."""
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise SpecError("an endless dataset has no positions to carve by; carve before repeating")
+    if is_repeated(dataset):
+        raise SpecError(
+            "this dataset gives each row several times, so its parts would leak into each other; "
+            "carve before repeating (load with epochs=1), or carve `by` a column"
+        )
     for compared in (dataset.take(16), dataset):  # Most changes show at once.
         size, digest = _size_and_digest(compared)
         if (size, digest) != _size_and_digest(compared):

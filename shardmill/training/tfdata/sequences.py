@@ -1,4 +1,4 @@
-"""Batching records of different lengths. Each function takes records, and pads with zeros."""
+"""Batching records of different lengths. Each function takes records, and pads them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,16 +8,22 @@ import tensorflow as tf
 from shardmill.core.errors import SpecError
 from shardmill.training.arguments import require_count
 from shardmill.training.tfdata.elements import Transformation, length, whole, without_autograph
+from shardmill.training.tfdata.tensorflow_private import GuardedDataset
 
 _LOOKAHEAD = 1024  # Records that batch_by_budget takes in at once. Batches may be larger.
 
 
 def padded_batches(
-    batch_size: int, *, lengths: Mapping[str, int] | None = None, drop_remainder: bool = False
+    batch_size: int,
+    *,
+    lengths: Mapping[str, int] | None = None,
+    drop_remainder: bool = False,
+    padding: int | None = None,
 ) -> Transformation:
     """Batches padded to their longest record, or to the static `lengths` of the named sequences.
 
     A sequence longer than its static length is an error; `drop_by_length` removes those.
+    `padding` pads integers. It is 0 by default, which is refused for ids among which 0 is real.
 
     >>> import tensorflow as tf
     >>> from shardmill import training
@@ -32,7 +38,8 @@ def padded_batches(
 
     @without_autograph
     def apply(records: tf.data.Dataset) -> tf.data.Dataset:
-        return _pad(checked(records, limits), batch_size, limits, drop_remainder)
+        values = _padding_values(records, padding)
+        return _pad(checked(records, limits), batch_size, limits, values, drop_remainder)
 
     return apply
 
@@ -54,15 +61,36 @@ def checked(records: tf.data.Dataset, limits: Mapping[str, int]) -> tf.data.Data
     return records.map(whole(check))
 
 
+def _padding_values(records: tf.data.Dataset, padding: int | None) -> Any:
+    """What pads each part of a record, where None stands for zeros and empty strings."""
+    if padding is None:
+        for name in records.lists_with_id_zero() if isinstance(records, GuardedDataset) else []:
+            raise SpecError(
+                f"the padding 0 is also an id of {name!r}, so a model could not tell them apart; "
+                "give its vocabulary reserve=1, or pass another value as `padding`, such as -1"
+            )
+        return None
+
+    def value(spec: Any) -> tf.Tensor:
+        fits = spec.dtype.is_integer and spec.dtype.min <= padding <= spec.dtype.max
+        return tf.constant(padding, spec.dtype) if fits else tf.zeros((), spec.dtype)
+
+    return tf.nest.map_structure(value, records.element_spec)
+
+
 def _pad(
-    records: tf.data.Dataset, size: Any, lengths: Mapping[str, Any], drop_remainder: bool
+    records: tf.data.Dataset,
+    size: Any,
+    lengths: Mapping[str, Any],
+    values: Any,
+    drop_remainder: bool,
 ) -> tf.data.Dataset:
     shapes = tf.nest.map_structure(lambda spec: spec.shape, records.element_spec)
     features = shapes[0] if isinstance(shapes, tuple) else shapes
     for name, items in lengths.items():
         rest = [-1 if extent is None else extent for extent in features[name][1:]]
         features[name] = tf.convert_to_tensor([items, *rest], tf.int64)
-    return records.padded_batch(size, shapes, drop_remainder=drop_remainder)
+    return records.padded_batch(size, shapes, values, drop_remainder)
 
 
 def bucket_by_length(
@@ -73,6 +101,7 @@ def bucket_by_length(
     training: bool = True,
     pad_to_max: bool = False,
     drop_remainder: bool = False,
+    padding: int | None = None,
 ) -> Transformation:
     """Padded batches of records with similar lengths.
 
@@ -80,6 +109,7 @@ def bucket_by_length(
     and one more bucket holds the rest. `batch_sizes` has a size for each bucket. In training, 0
     drops that bucket and all longer ones; in evaluation it means 1. With `pad_to_max`, the named
     sequences are padded to their bucket's limit, so that a compiled model sees few shapes.
+    `padding` is as in `padded_batches`.
 
     >>> import tensorflow as tf
     >>> from shardmill import training
@@ -108,13 +138,13 @@ def bucket_by_length(
     def bucket(record: Any) -> tf.Tensor:
         return tf.math.count_nonzero(limits < tf.reduce_max([length(record, n) for n in names]))
 
-    def batch(index: tf.Tensor, members: tf.data.Dataset) -> tf.data.Dataset:
-        lengths = dict.fromkeys(names if pad_to_max else [], padded_lengths[index])
-        return _pad(members, sizes[index], lengths, drop_remainder)
-
     @without_autograph
     def apply(records: tf.data.Dataset) -> tf.data.Dataset:
-        records = checked(records, {})
+        def batch(index: tf.Tensor, members: tf.data.Dataset) -> tf.data.Dataset:
+            lengths = dict.fromkeys(names if pad_to_max else [], padded_lengths[index])
+            return _pad(members, sizes[index], lengths, values, drop_remainder)
+
+        values, records = _padding_values(records, padding), checked(records, {})
         if kept < len(batch_sizes):
             records = records.filter(lambda *record: bucket(*record) < kept)
         return records.group_by_window(bucket, batch, window_size_func=lambda index: sizes[index])
@@ -127,12 +157,14 @@ def batch_by_budget(
     *,
     costs: Callable[[Any], Mapping[str, Any]] | None = None,
     count_padding: bool = False,
+    padding: int | None = None,
 ) -> Transformation:
     """Padded batches of consecutive records, each as large as every limit in `budget` allows.
 
     A record's cost is the length of the sequence with that name, unless `costs(record)` returns
     a cost under the name. With `count_padding`, each record costs as much as the dearest in its
-    batch. A record that is over budget by itself is a batch by itself.
+    batch. A record that is over budget by itself is a batch by itself. `padding` is as in
+    `padded_batches`.
 
     >>> import tensorflow as tf
     >>> from shardmill import training
@@ -162,7 +194,7 @@ def batch_by_budget(
 
     @without_autograph
     def apply(records: tf.data.Dataset) -> tf.data.Dataset:
-        records = checked(records, {})
+        values, records = _padding_values(records, padding), checked(records, {})
         specs = tf.nest.flatten(records.element_spec)
 
         def restore(parts: tf.Tensor) -> Any:
@@ -175,7 +207,7 @@ def batch_by_budget(
         def emit(held: tf.Tensor, bounds: tf.Tensor) -> tf.data.Dataset:
             def batch(start: tf.Tensor, end: tf.Tensor) -> tf.data.Dataset:
                 members = tf.data.Dataset.from_tensor_slices(held[start:end]).map(restore)
-                return members.padded_batch(tf.cast(end - start, tf.int64))
+                return members.padded_batch(tf.cast(end - start, tf.int64), padding_values=values)
 
             return tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:])).flat_map(batch)
 

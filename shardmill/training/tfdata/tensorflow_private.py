@@ -1,8 +1,9 @@
-"""The private parts of TensorFlow that let us see a checkpoint as it is saved and restored.
+"""The private parts of TensorFlow that show a chain of datasets, and its checkpoints.
 
 A `tf.data` checkpoint fits only the chain of datasets that saved it, so adding a dataset that
 records the rows would shut out every stored checkpoint. TensorFlow has no public hook beside the
-chain. `tests/training/test_checkpoints.py` fails if these parts change.
+chain, and no public way to walk it. `tests/training/test_checkpoints.py` and `test_selecting.py`
+fail if these parts change.
 """
 
 import functools
@@ -13,12 +14,16 @@ import tensorflow as tf
 from tensorflow.core.framework.dataset_pb2 import CompressedElement
 from tensorflow.core.framework.tensor_pb2 import TensorProto, VariantTensorDataProto
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops.repeat_op import _RepeatDataset
 
 _NOTE = "shardmill:"
-_TRANSFORMATIONS = (
-    *("apply", "batch", "bucket_by_sequence_length", "cache", "enumerate", "filter", "flat_map"),
-    *("interleave", "map", "padded_batch", "prefetch", "ragged_batch", "rebatch", "repeat"),
-    *("shard", "shuffle", "skip", "take", "take_while", "unbatch", "with_options"),
+_KEEPING_VALUES = (
+    *("cache", "filter", "prefetch", "repeat", "shard", "shuffle", "skip", "take", "take_while"),
+    *("unbatch", "with_options"),
+)
+_OTHER_TRANSFORMATIONS = (
+    *("batch", "bucket_by_sequence_length", "enumerate", "flat_map", "interleave", "map"),
+    *("padded_batch", "ragged_batch", "rebatch"),
 )
 
 # The values that each iterator of a chain saved, by its name, such as "Iterator::Root::Prefetch".
@@ -41,10 +46,18 @@ class Guard(Protocol):
 
 
 class GuardedDataset(tf.data.Dataset):
-    """The same dataset, with a guard on its checkpoints and on those of its transformations."""
+    """The same dataset, with a guard on its checkpoints and on those of its transformations.
 
-    def __init__(self, dataset: tf.data.Dataset, guard: Guard) -> None:
-        self._unguarded, self.guard = dataset, guard
+    `lists_with_id_zero` names the columns that zeros must not pad, until their values may change.
+    """
+
+    def __init__(
+        self,
+        dataset: tf.data.Dataset,
+        guard: Guard,
+        lists_with_id_zero: Callable[[], list[str]] = list,
+    ) -> None:
+        self._unguarded, self.guard, self.lists_with_id_zero = dataset, guard, lists_with_id_zero
         super().__init__(tf.data.experimental.to_variant(dataset))
 
     def _inputs(self) -> list[tf.data.Dataset]:
@@ -61,16 +74,32 @@ class GuardedDataset(tf.data.Dataset):
             return _GuardedIterator(self)
 
 
-def _keeping_guard(method: Callable[..., Any]) -> Callable[..., Any]:
+def _keeping_guard(name: str) -> Callable[..., Any]:
+    method = getattr(tf.data.Dataset, name)
+
     @functools.wraps(method)
     def transform(self: GuardedDataset, *arguments: Any, **options: Any) -> Any:
-        return GuardedDataset(method(self._unguarded, *arguments, **options), self.guard)
+        result = method(self, *arguments, **options)
+        if name == "apply" and isinstance(result, GuardedDataset):
+            return result
+        lists = self.lists_with_id_zero if name in _KEEPING_VALUES else list
+        return GuardedDataset(result, self.guard, lists)
 
     return transform
 
 
-for _name in _TRANSFORMATIONS:
-    setattr(GuardedDataset, _name, _keeping_guard(getattr(tf.data.Dataset, _name)))
+for _name in ("apply", *_KEEPING_VALUES, *_OTHER_TRANSFORMATIONS):
+    setattr(GuardedDataset, _name, _keeping_guard(_name))
+
+
+def is_repeated(dataset: tf.data.Dataset) -> bool:
+    """Whether the dataset makes several passes over an earlier one, unless that is a constant."""
+    while len(inputs := dataset._inputs()) == 1:
+        is_constant = not inputs[0]._inputs() and inputs[0].cardinality() == 1
+        if isinstance(dataset, _RepeatDataset) and dataset._count > 1 and not is_constant:
+            return True
+        [dataset] = inputs
+    return False
 
 
 class _GuardedIterator(OwnedIterator):

@@ -43,7 +43,7 @@ def _is_small_constant(x: Expression) -> bool:
     return is_number and np.abs(x.node.options["value"]).max() < _LARGE_OFFSET
 
 
-def maker_of_id_zero(build: Builder, x: Expression) -> Expression | None:
+def maker_of_id_zero(build: Builder | dict[int, Expression], x: Expression) -> Expression | None:
     """The operation whose id 0 stands for real values, if `x` can hold that id."""
     node, inputs = x.node, [build[at] for at in x.node.inputs]
     if node.op in ("hash_bucket", "bucket") or (
