@@ -40,6 +40,11 @@ def unless_rounded(transform: TensorTransform, inputs: Any) -> Tensors:
             is_large = tf.reduce_any(tf.abs(tf.cast(tensor, tf.float64)) >= 2.0**digits)
             message = f"{name} came as {tensor.dtype.name}, which rounds such integers; {_ADVICE}"
             checks.append(tf.debugging.Assert(~is_large, [message]))
+        elif kind.dtype == "int64" and _shows_cast_nan(tensor):
+            raise DataError(
+                f"{name!r} holds -2**63, which is what a Keras model makes of NaN in an integer "
+                "input; call its predict, or make the input ragged"
+            )
     for name in sorted(_tested_for_equality(transform.served) & errors.keys() if errors else ()):
         raise DataError(f"{name!r} came rounded, and a feature needs its exact value; {_ADVICE}")
     features = transform(given)
@@ -63,6 +68,12 @@ def _before_cast(tensor: tf.Tensor) -> tf.Tensor:
     if source.op.type != "Cast" or not source.op.inputs[0].dtype.is_floating:
         return tensor
     return tf.ensure_shape(tf.reshape(source.op.inputs[0], tf.shape(tensor)), tensor.shape)
+
+
+def _shows_cast_nan(tensor: Any) -> bool:
+    """Whether an untraced tensor, whose cast cannot be seen, holds what x86 makes of NaN."""
+    is_readable = tf.executing_eagerly() and tensor.dtype == tf.int64
+    return is_readable and bool(tf.reduce_any(tensor == tf.int64.min))
 
 
 def _tested_for_equality(served: Served) -> set[str]:

@@ -73,6 +73,8 @@ def test_it_is_missing_among_integers_and_text(make):
     model = keras.Model(inputs, transform.keras_layer()(inputs))
     found = model.predict({"n": np.array([nan, 2]), "k": tf.constant(["a", "b"])}, verbose=0)
     assert plain(found)["n"] == [7, 2]
+    with pytest.raises(DataError, match="call its predict"):
+        transform.keras_layer()({"n": tf.constant([-(2**63)]), "k": tf.constant(["a"])})
     with pytest.raises(DataError, match=r"cannot hold 1\.5"):
         transform.apply({"n": [nan, 1.5], "k": ["a", "b"]})
 
