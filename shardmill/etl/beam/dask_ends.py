@@ -3,7 +3,7 @@
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
-from apache_beam.runners.runner import PipelineResult
+from apache_beam.runners.runner import PipelineResult, PipelineRunner
 
 from shardmill.etl.beam.broadcast import runs_on_dask
 
@@ -13,7 +13,7 @@ def run_every_end(pipeline: beam.Pipeline) -> None:
     if not runs_on_dask(pipeline) or isinstance(pipeline.runner, _JoiningEnds):
         return
     kind = type(pipeline.runner)
-    runner = object.__new__(type(kind.__name__, (_JoiningEnds, kind), {}))
+    runner: PipelineRunner = object.__new__(type(kind.__name__, (_JoiningEnds, kind), {}))
     vars(runner).update(vars(pipeline.runner))  # A copy: other pipelines may share the original.
     pipeline.runner = runner
 

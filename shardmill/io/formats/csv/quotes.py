@@ -102,4 +102,4 @@ def check_not_merged(
 
 
 def _all_rows(data: Bytes, syntax: Syntax) -> CsvRows:
-    return first_rows(data.tobytes(), True, syntax, np.count_nonzero(data <= _CR) + 1)
+    return first_rows(data.tobytes(), True, syntax, int(np.count_nonzero(data <= _CR)) + 1)
