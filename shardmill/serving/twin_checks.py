@@ -3,6 +3,7 @@
 A fit stores no raw rows, which may be private. They come from the caller or the dataset's files.
 """
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -30,6 +31,7 @@ from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 from shardmill.transforms.own.call import OWN, Call, call_python
 from shardmill.transforms.own.function import OwnFunction
 
+_log = logging.getLogger(__name__)
 _FILES, _ROWS_A_FILE, _PIECE_BYTES = 4, 250, 4 << 20
 _TOLERANCE = 1e-4  # By what share of the results' deviation a float may differ.
 _GIVE_ROWS = (
@@ -56,10 +58,12 @@ def check_twins(served: Served, targets: Iterable[int], sample: Any) -> None:
             columns, count = read_batch(rows, needed, served.missing_if_nan, served.item_fills)
             *arguments, expected = _evaluate(served, position, columns, count)
         except (ShardmillError, OSError) as error:
-            raise SpecError(
-                f"the twin of {call.name} must be compared with the function, but {error}; "
-                + _GIVE_ROWS
-            ) from None
+            message = f"the twin of {call.name} cannot be compared with the function: {error}"
+            if sample is not None:
+                raise SpecError(message) from None
+            # A copy of a fit must serve where the raw files cannot be seen.
+            _log.warning("Warning: %s; %s", message, _GIVE_ROWS)
+            continue
         with tf.init_scope():
             _compare(call, function, arguments, expected)
 

@@ -186,7 +186,7 @@ def test_a_twin_must_agree_with_its_function(saved, tmp_path, expression, agrees
     assert not (tmp_path / "export").exists()
 
 
-def test_the_rows_come_from_the_raw_files_or_else_the_caller(tmp_path):
+def test_the_rows_come_from_the_raw_files_or_else_the_caller(tmp_path, caplog):
     own, raw, served = tmp_path / "own.py", tmp_path / "raw.csv", tmp_path / "served"
     own.write_text(SOURCE)
     raw.write_text("name\n" + "Ann\n" * 9 + "Émile\n")
@@ -195,9 +195,11 @@ def test_the_rows_come_from_the_raw_files_or_else_the_caller(tmp_path):
     with pytest.raises(SpecError, match=r"in 1 of 10 rows.*Correct the twin"):
         shardmill.load_transform(dataset, functions=own).export(served)
 
-    own.write_text(SOURCE.replace("=tf.strings.lower", '=lambda x: tf.strings.lower(x, "utf-8")'))
     moved = raw.rename(tmp_path / "moved.csv")
-    with pytest.raises(SpecError, match="give some real rows"):
-        shardmill.load_transform(dataset, functions=own).export(served)
+    shardmill.load_transform(dataset, functions=own).keras_layer()
+    assert "give some real rows" in caplog.text
+    with pytest.raises(SpecError, match=r"in 1 of 10 rows"):
+        shardmill.load_transform(dataset, functions=own, sample=moved).keras_layer()
+    own.write_text(SOURCE.replace("=tf.strings.lower", '=lambda x: tf.strings.lower(x, "utf-8")'))
     shardmill.load_transform(dataset, functions=own, sample=moved).export(served)
     assert tf.saved_model.load(served)({"name": tf.constant(["É"])})["id"] == "é"
