@@ -15,7 +15,12 @@ from shardmill.dataset.fitted import Fitted, FittedStep, fitted_folder
 from shardmill.dataset.held_out import check_held_out
 from shardmill.etl.earlier_fit import guard_keys, moved_keys, retyped_columns, with_earlier_fit
 from shardmill.etl.fitted_steps import check_named_in_steps, check_written_steps, fitted_steps
-from shardmill.etl.join.planning import joined_columns, joined_schema, settle_joins
+from shardmill.etl.join.planning import (
+    joined_columns,
+    joined_durations,
+    joined_schema,
+    settle_joins,
+)
 from shardmill.etl.join.tables import Join, Joining, using_tables
 from shardmill.etl.spec_files import read_lines
 from shardmill.etl.steps.data import open_source
@@ -250,9 +255,7 @@ def make_plan(spec: Spec, own_fit: Fitted | None = None) -> tuple[Plan, list[Inp
             read_lines=partial(read_lines, spec.folder),
             folder=spec.folder,
             derived=source.derived,
-            durations=[
-                name for name, kind in _conversions(source, joins).items() if kind == "duration"
-            ],
+            durations=table.durations | joined_durations(joins),
             joined=joined_columns(joins),
             identity=row_identity(spec, table, lineage),
             earlier=stored.program if stored else None,

@@ -13,6 +13,7 @@ from shardmill.spec.rows import DownsampleSpec, RowsSpec, SplitSpec
 from shardmill.spec.variables import SpecKeys
 from shardmill.transforms.checks import operands_of
 from shardmill.transforms.expressions.builder import Builder, Expression, ReadLines, to_json
+from shardmill.transforms.expressions.durations import is_duration
 from shardmill.transforms.expressions.graph import Graph
 from shardmill.transforms.joined import JoinedColumn, with_totals
 from shardmill.transforms.operations.lookup import is_in, map_values
@@ -95,6 +96,7 @@ def compile_step(
     functions: str | None = None,
     read_lines: ReadLines,
     folder: str | None = None,
+    durations: Collection[str] = (),
     joined: Mapping[str, JoinedColumn] | None = None,
     earlier: Program | None = None,
 ) -> Program:
@@ -106,6 +108,7 @@ def compile_step(
     """
     own_functions = load_functions(functions, folder or os.getcwd())
     build = Builder(schema, read_lines, earlier.graph if earlier else None, own_functions)
+    build.durations = durations
     build.joined = joined = joined or {}
     patterns = Patterns(build, list(schema), earlier.patterns if earlier else {})
     columns = columns or {}
@@ -131,6 +134,7 @@ def compile_step(
         growth=_growth(build),
         results=scope.reuse.results,
         lookup_files=_lookup_digests(build),
+        durations=[name for name, at in features.items() if is_duration(build, build[at])],
     )
     return with_totals(program, build, joined)
 

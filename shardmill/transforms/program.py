@@ -76,6 +76,7 @@ class Program:
     lookup_files: dict[str, str] = field(default_factory=dict)  # A digest of each one's lines.
     # Each feature's dtype as it was computed. Booleans and timestamps are then written as int64.
     computed_dtypes: dict[str, str] = field(default_factory=dict)
+    durations: list[str] = field(default_factory=list)  # Those of a step's features that are such.
     checks: list[Check] = field(default_factory=list)
     unchecked: "Program | None" = None  # The same without `checks`, whose nodes come last.
 

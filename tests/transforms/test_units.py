@@ -29,6 +29,9 @@ DATA = {"start": [START], "end": [END], "delay": [DELAY]}
         ("end - start > {}", "200", 0),
         ("abs(start - end) < {}", "2 * delay", 1),
         ("minimum(end - start, {})", "delay", LATE.value),
+        ('{} > duration("1h")', "delay", 1),
+        ('{} + duration("1h")', "delay", (LATE + pd.Timedelta("1h")).value),
+        ('end - start + duration("1h") > {}', "200", 1),
         ("(end - start) / {}", "60", (END - START) / pd.Timedelta("1h")),
     ],
 )
@@ -60,3 +63,32 @@ def test_a_files_duration_has_its_unit(tmp_path):
     pq.write_table(table, tmp_path / "raw.parquet")
     run_job(tmp_path / "out", {"files": tmp_path / "raw.parquet"}, features={"at": "start + late"})
     assert read_split(tmp_path / "out", "train")["at"].tolist() == [(START + LATE).value]
+
+
+@pytest.mark.parametrize(
+    ("steps", "gap"),
+    [
+        ([], "late"),
+        ([{"columns": {"gap": "end - start"}}, {"filter": "delay > 0"}], "gap"),
+        ([{"group": {"by": "delay", "columns": {"gap": "row_max(end) - row_min(start)"}}}], "gap"),
+        ([{"group": {"by": "delay", "columns": {"late": "late"}}}, {"explode": "late"}], "late"),
+        ([{"join": {"other": {"files": "other.parquet", "by": "delay"}}}], "other.late"),
+    ],
+)
+def test_a_duration_keeps_its_unit_through_steps(tmp_path, monkeypatch, steps, gap):
+    monkeypatch.chdir(tmp_path)
+    table = pa.table(DATA | {"late": pa.array([END - START], pa.duration("s"))})
+    pq.write_table(table, "raw.parquet")
+    pq.write_table(table.select(["delay", "late"]), "other.parquet")
+
+    def source(bound):
+        return {
+            "files": "raw.parquet",
+            "steps": [*steps, {"columns": {"long": f"{gap} > {bound}"}}],
+        }
+
+    for features, bound in [({"x": "long"}, "10800"), ({"x": f"{gap} > 10800"}, "0")]:
+        with pytest.raises(SpecError, match=r'10800 has no unit; write duration\("10800s"\)'):
+            run_job(tmp_path / "out", source(bound), features=features)
+    run_job(tmp_path / "out", source('duration("10800s")'), features={"x": "long"})
+    assert read_split(tmp_path / "out", "train")["x"].tolist() == [pd.Timedelta("3h") < END - START]

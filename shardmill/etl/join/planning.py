@@ -62,6 +62,11 @@ def open_joins(
     return joins
 
 
+def joined_durations(joins: list[Join]) -> frozenset[str]:
+    """The joined columns that are known to be durations."""
+    return frozenset(f"{join.name}.{name}" for join in joins for name in join.table.made.durations)
+
+
 def joined_schema(joins: list[Join]) -> Schema:
     return {name: kind for join in joins for name, kind in join.offered.items()}
 

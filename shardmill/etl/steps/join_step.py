@@ -6,7 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from shardmill.core.rows import Rows
-from shardmill.etl.join.planning import joined_columns, joined_schema, settle_joins
+from shardmill.etl.join.planning import (
+    joined_columns,
+    joined_durations,
+    joined_schema,
+    settle_joins,
+)
 from shardmill.etl.join.tables import Join, Joining
 from shardmill.etl.steps.step import RowStep, StepCompiler, only
 from shardmill.etl.steps.table import SteppedTable
@@ -39,6 +44,7 @@ class JoinStep(RowStep):
             for name, column in joined.items()
             if column.rows or column.fill is not None
         }
+        compiler = replace(compiler, durations=compiler.durations | joined_durations(joins))
         program = compiler.compile(schema, columns=changed, joined=joined)
         return cls(
             at=at, spec=spec, given=given, schema=schema, left=left, joins=joins, program=program
@@ -59,6 +65,9 @@ class JoinStep(RowStep):
     @property
     def programs(self) -> list[Program]:
         return [self.program, *(join.filter for join in self.joins)]
+
+    def durations(self, given: frozenset[str]) -> frozenset[str]:
+        return given | joined_durations(self.joins)
 
     @property
     def joining(self) -> Joining:

@@ -55,9 +55,10 @@ class TablePlanner:
         return open_joins(self._spec, specs, at, left, self.inputs[left.name], self.table)
 
     def _step(self, spec: StepSpec, at: SpecKeys, table: SteppedTable) -> Step:
+        compiler = replace(self._compiler, durations=table.durations)
         if spec.join:
-            return JoinStep.plan(spec, at, table, self.joins(spec.join, at, table), self._compiler)
-        return _PLANNERS[spec.kind](spec, at, table.columns, self._compiler)
+            return JoinStep.plan(spec, at, table, self.joins(spec.join, at, table), compiler)
+        return _PLANNERS[spec.kind](spec, at, table.columns, compiler)
 
 
 def check_names_are_new(table: SteppedTable, used: Collection[str]) -> None:

@@ -64,6 +64,12 @@ class Step(ABC):
         """The step's compiled expressions."""
         return []
 
+    def durations(self, given: frozenset[str]) -> frozenset[str]:
+        """The columns of `schema` that are known to be durations, if these given ones are."""
+        for program in self.programs:
+            given = given.difference(program.features).union(program.durations)
+        return given.intersection(self.schema)
+
 
 class RowStep(Step):
     """A step that works on one batch at a time."""
@@ -112,6 +118,7 @@ class StepCompiler:
     functions: str | None
     folder: str
     earlier: Callable[[Mapping[str, str]], Program | None]  # The stored program of these columns.
+    durations: frozenset[str] = frozenset()  # The given columns that are known to be durations.
 
     def compile(
         self,
@@ -129,6 +136,7 @@ class StepCompiler:
             functions=self.functions,
             read_lines=partial(read_lines, self.folder),
             folder=self.folder,
+            durations=self.durations,
             joined=joined,
             earlier=self.earlier(columns) if columns else None,
         )

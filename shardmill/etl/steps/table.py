@@ -56,6 +56,15 @@ class SteppedTable:
         groups = [f"the result of {step.name}" for step in self.steps if step.kind == "group"]
         return staged_source(self.columns, groups[-1] if groups else self.files)
 
+    @property
+    def durations(self) -> frozenset[str]:
+        """The columns that their files type as durations, or that the steps compute as such."""
+        if self.steps:
+            return self.steps[-1].durations(self.before(len(self.steps) - 1).durations)
+        return frozenset(
+            name for name, kind in self.files.conversions.items() if kind == "duration"
+        )
+
     def has(self, kind: str) -> bool:
         return any(step.kind == kind for step in self.steps)
 

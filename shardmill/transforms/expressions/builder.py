@@ -57,7 +57,7 @@ class Builder:
         self.split_columns: set[str] = set()  # The columns that decide a row's split, if any do.
         self.fold_columns: Sequence[str] = ()  # What stands for a row's id in drawing its fold.
         self.part_columns: Collection[str] = ()  # What differs among the parts of an exploded row.
-        self.durations: Collection[str] = ()  # The columns that their files type as durations.
+        self.durations: Collection[str] = ()  # The columns that are known to be durations.
         self.keywords: Collection[str] = ()  # The options that the user wrote in the current call.
         # For each joined column, what its join does to the input. `named` holds the results.
         self.joined: Mapping[str, Callable[[Builder, Expression], Expression]] = {}

@@ -19,7 +19,7 @@ _IN_UNIT_OF_ALL = {"bound", "stack", "concat", "where"}
 
 
 def require_nanoseconds(build: Builder, x: Expression, beside: Expression) -> None:
-    """Refuse a number of unknown unit, if it stands beside a time or a difference of times."""
+    """Refuse a number of unknown unit, if it stands beside a time or a duration."""
     if not _is_timed(build, beside) or x.type.dtype == "bytes" or _counts_nanoseconds(build, x):
         return
     text, values = x.node.text, _constants(build, x)
@@ -38,21 +38,32 @@ def check_divisor(build: Builder, dividend: Expression, divisor: Expression) -> 
 
 
 def check_comparable(build: Builder, a: Expression, b: Expression) -> None:
-    """Refuse to compare a difference of times with a number of unknown unit."""
+    """Refuse to compare a duration with a number of unknown unit."""
     for side, other in ((a, b), (b, a)):
-        if _is_difference_of_times(build, other):
+        if is_duration(build, other):
             require_nanoseconds(build, side, other)
 
 
 def _is_timed(build: Builder, x: Expression) -> bool:
-    return is_time(build, x) or _is_difference_of_times(build, x)
+    return is_time(build, x) or is_duration(build, x)
 
 
-def _is_difference_of_times(build: Builder, x: Expression) -> bool:
+def is_duration(build: Builder, x: Expression) -> bool:
+    """Whether `x` is surely a length of time, in nanoseconds."""
+    node, inputs = x.node, [build[at] for at in x.node.inputs]
+    if node.op == "input":
+        return node.options["name"] in build.durations
     if (unit_of := _same_unit(build, x)) is not None:
-        return x.node.op != "cast" and _is_difference_of_times(build, unit_of)
-    is_difference = x.node.op == "arithmetic" and x.node.options["symbol"] == "-"
-    return is_difference and all(is_time(build, build[at]) for at in x.node.inputs)
+        return node.op != "cast" and is_duration(build, unit_of)
+    symbol = node.options["symbol"] if node.op == "arithmetic" else None
+    if symbol == "*":  # Any other factor may be a change of unit.
+        return any(side.node.op == "duration" for side in inputs)
+    if symbol in ("+", "-") or node.op in _IN_UNIT_OF_ALL:
+        are_times = [is_time(build, part) for part in inputs[node.op == "where" :]]
+        if any(are_times):
+            return symbol == "-" and all(are_times)
+        return any(is_duration(build, part) for part in inputs)
+    return node.op == "duration"
 
 
 def _counts_nanoseconds(build: Builder, x: Expression) -> bool:
