@@ -5,6 +5,7 @@ bucket, column by column, so the exchange sorts and copies only a few thousand r
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,8 @@ _BYTE_LIST = ColumnType("uint8", (None,))
 
 
 def to_block(summary: Table) -> Block:
-    shift = np.uint64(64 - _BUCKET_BITS)
-    buckets = (hash_keys(summary) >> shift).astype(np.uint16)
+    """The summary as rows whose keys are their buckets' numbers."""
+    buckets = (hash_keys(summary) >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
     order, firsts = np.argsort(buckets, kind="stable"), offsets_of(np.bincount(buckets))
     step = _STRETCH_BYTES * len(summary) // max(summary.nbytes, 1) + 1
     bounds = np.union1d(firsts, np.arange(0, len(summary), step))
@@ -35,9 +36,15 @@ def to_block(summary: Table) -> Block:
     for column in summary.take(order).columns().values():
         columns += _stretches(column, bounds)
     offsets, data = pack_columns(columns, len(bounds) - 1)
-    keys = buckets[order[bounds[:-1]]].astype(np.uint64) << shift
+    keys = buckets[order[bounds[:-1]]].astype(np.uint64)
     # With ranks that differ, a receiver can read a single bucket in several blocks.
     return Block(keys, offsets, data, hash_strings(offsets, data).view(np.int64).reshape(-1, 1))
+
+
+def bucket_ranges(count: int) -> list[tuple[int, int]]:
+    """The first and last keys of so many even ranges, or of each bucket if there are fewer."""
+    bounds = sorted({(part << _BUCKET_BITS) // count for part in range(count + 1)})
+    return [(first, stop - 1) for first, stop in pairwise(bounds)]
 
 
 def complete_summaries(
