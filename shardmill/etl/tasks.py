@@ -37,6 +37,8 @@ class TaskSizes:
         Larger tasks leave less to merge, as long as each worker gets several. They shrink towards
         the end, so that the workers finish together.
         """
+        if self.workers == 1:
+            return self.largest
         share = min(total // 8, left * 2 // 3) // self.workers
         return min(max(share, self.smallest), self.largest)
 

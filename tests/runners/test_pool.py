@@ -74,4 +74,5 @@ def test_tasks_hold_each_piece_once_and_shrink_towards_the_end(largest, workers,
     tasks = group_pieces(pieces[::-1], TaskSizes(32 * MB, largest * MB, workers), 4096 * MB)
     assert [piece for task in tasks for piece in task] == pieces
     sizes = [32 * len(task) for task in tasks]
-    assert (sizes[0], sizes[-1]) == (first, 32) and sizes == sorted(sizes, reverse=True)
+    assert (sizes[0], sizes[-1]) == (first, 32 if workers > 1 else largest)
+    assert sizes == sorted(sizes, reverse=True)
