@@ -39,7 +39,7 @@ def frame():
 def fit(request, frame, tmp_path, monkeypatch):
     """Gives the job of a feature, and the table of its first analyzer as a frame."""
     monkeypatch.setattr(spills, "READ_BYTES", 1 << 14)
-    monkeypatch.setattr(summary_blocks, "_BUCKET_BITS", 6)
+    monkeypatch.setattr(summary_blocks, "_BIN_BITS", 6)
     monkeypatch.setattr(summary_blocks, "_STRETCH_BYTES", 1 << 9)
     monkeypatch.setattr(summary_blocks, "_MERGED_BYTES", 1 << 11)
     monkeypatch.setattr(statistics, "_PART_BYTES", 1 << 11)

@@ -18,7 +18,7 @@ from shardmill.etl.counts import RowCounts
 from shardmill.etl.exchange.exchange import Delivery, Exchange, KeyRange, Sent
 from shardmill.etl.exchange.spills import Spill
 from shardmill.etl.fit.duplicates import with_repeats
-from shardmill.etl.fit.summary_blocks import bucket_ranges, complete_summaries, to_block
+from shardmill.etl.fit.summary_blocks import bin_ranges, complete_summaries, to_block
 from shardmill.etl.job import Job
 from shardmill.etl.progress import Advance
 from shardmill.etl.read.batches import naming_rows_of, read_task
@@ -152,7 +152,7 @@ def key_ranges(job: Job, parts: list[_Part]) -> list[KeyRange[_Part]]:
     for part in parts:
         if isinstance(part, _Pending):
             size = part.size * min(job.task_sizes.workers, _RANGE_FACTOR) // _RANGE_FACTOR
-            bounds = bucket_ranges(job.exchange.range_count(size))
+            bounds = bin_ranges(job.exchange.range_count(size))
             ranges += [KeyRange(str(part.position), *keys, part) for keys in bounds]
         else:
             finished |= part

@@ -1,7 +1,7 @@
 """Large summaries on their way through the exchange.
 
-A summary is divided into buckets by the hash of its keys. A row of its block holds a stretch of one
-bucket, column by column, so the exchange sorts and copies only a few thousand rows.
+A summary is divided into bins by the hash of its keys. A row of its block holds a stretch of one
+bin, column by column, so the exchange sorts and copies only a few thousand rows.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,30 +20,30 @@ from shardmill.transforms.analyzers.summaries import hash_keys
 from shardmill.transforms.expressions.analyzer import Accumulator, Analyzer
 from shardmill.transforms.expressions.table import Table
 
-_BUCKET_BITS = 12  # A worker holds the merged summary of at least one bucket.
+_BIN_BITS = 12  # A worker holds the merged summary of at least one bin.
 _STRETCH_BYTES = 64 << 10
 _MERGED_BYTES = 1 << 20  # So much is merged at a time, which keeps its hash table in the cache.
 _BYTE_LIST = ColumnType("uint8", (None,))
 
 
 def to_block(summary: Table) -> Block:
-    """The summary as rows whose keys are their buckets' numbers."""
-    buckets = (hash_keys(summary) >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
-    order, firsts = np.argsort(buckets, kind="stable"), offsets_of(np.bincount(buckets))
+    """The summary as rows whose keys are their bins' numbers."""
+    bins = (hash_keys(summary) >> np.uint64(64 - _BIN_BITS)).astype(np.uint16)
+    order, firsts = np.argsort(bins, kind="stable"), offsets_of(np.bincount(bins))
     step = _STRETCH_BYTES * len(summary) // max(summary.nbytes, 1) + 1
     bounds = np.union1d(firsts, np.arange(0, len(summary), step))
     columns = [Column("int64", np.diff(bounds))]
     for column in summary.take(order).columns().values():
         columns += _stretches(column, bounds)
     offsets, data = pack_columns(columns, len(bounds) - 1)
-    keys = buckets[order[bounds[:-1]]].astype(np.uint64)
-    # With ranks that differ, a receiver can read a single bucket in several blocks.
+    keys = bins[order[bounds[:-1]]].astype(np.uint64)
+    # With ranks that differ, a receiver can read a single bin in several blocks.
     return Block(keys, offsets, data, hash_strings(offsets, data).view(np.int64).reshape(-1, 1))
 
 
-def bucket_ranges(count: int) -> list[tuple[int, int]]:
-    """The first and last keys of so many even ranges, or of each bucket if there are fewer."""
-    bounds = sorted({(part << _BUCKET_BITS) // count for part in range(count + 1)})
+def bin_ranges(count: int) -> list[tuple[int, int]]:
+    """The first and last keys of so many even ranges, or of each bin if there are fewer."""
+    bounds = sorted({(part << _BIN_BITS) // count for part in range(count + 1)})
     return [(first, stop - 1) for first, stop in pairwise(bounds)]
 
 
@@ -51,9 +51,9 @@ def complete_summaries(
     analyzer: Analyzer, schema: Schema, blocks: Iterable[Block]
 ) -> Iterator[Table]:
     """Merged summaries, each of which has all that a range holds of its keys."""
-    unfinished = Accumulator(analyzer)  # Of the last bucket, which the next block may go on with.
+    unfinished = Accumulator(analyzer)  # Of the last bin, which the next block may go on with.
     for block in blocks:
-        *complete, last = _whole_buckets(block)
+        *complete, last = _whole_bins(block)
         for rows in complete:
             summary = _unpack(schema, block, rows)
             yield analyzer.merge(Table.concatenate([*unfinished.summaries, summary]))
@@ -90,8 +90,8 @@ def _unpack(schema: Schema, block: Block, rows: Ints) -> Table:
     return Table.of_columns(columns)
 
 
-def _whole_buckets(block: Block) -> list[Ints]:
-    """A block's rows in groups of whole buckets. The last bucket is a group of its own."""
+def _whole_bins(block: Block) -> list[Ints]:
+    """A block's rows in groups of whole bins. The last bin is a group of its own."""
     order = np.argsort(block.keys, kind="stable")
     firsts = np.flatnonzero(np.diff(block.keys[order])) + 1
     groups = offsets_of(np.diff(block.offsets)[order])[firsts] // _MERGED_BYTES
