@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from shardmill.training.numpy.parquet import convert as convert
     from shardmill.transforms.own.function import function as function
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "CheckError": "core.errors",
