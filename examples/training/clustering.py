@@ -69,10 +69,10 @@ def main(argv=None):
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--folder", type=Path, default=Path(__file__).parent)
     args = parser.parse_args(argv)
-    keras.utils.set_random_seed(0)
 
     data = digits() if args.digits else fashion_mnist(args.folder / "raw" / "fashion-mnist")
     dataset = prepare(*data, args.folder)
+    keras.utils.set_random_seed(0)  # After the job, which may draw from Python's generator too.
     train = shardmill.load(dataset, "train", batch_size=128, epochs=None, drop_remainder=True)
     train = train.apply(training.paired_views(sample_repeats=VIEWS))
     val = shardmill.load(dataset, "val", batch_size=512)
