@@ -288,9 +288,8 @@ def test_the_precondition_catches_a_run_whose_lease_lapsed(store):
     assert strays(dataset) == []
 
 
-def test_a_stalled_commit_cannot_land_after_its_files_were_cleared(store):
-    dataset = f"{store.root}/data"
-    write(dataset, "old")
+def stall_next_commit(store, dataset):
+    """Hold back a manifest until its lease has lapsed, and another run has cleared up."""
 
     def stall(request):
         if request.kind == "upload" and request.name == "data/manifest.json":
@@ -299,6 +298,12 @@ def test_a_stalled_commit_cannot_land_after_its_files_were_cleared(store):
             destination(dataset).discard()
 
     store.fault = stall
+
+
+def test_a_stalled_commit_cannot_land_after_its_files_were_cleared(store):
+    dataset = f"{store.root}/data"
+    write(dataset, "old")
+    stall_next_commit(store, dataset)
     with pytest.raises(ShardmillError, match="run it again"):
         write(dataset, "stalled", overwrite=True)
     assert texts(dataset) == {"base": "old"}
@@ -306,14 +311,7 @@ def test_a_stalled_commit_cannot_land_after_its_files_were_cleared(store):
 
 def test_a_stalled_first_commit_lands_whole(store):
     dataset = f"{store.root}/data"
-
-    def stall(request):
-        if request.kind == "upload" and request.name == "data/manifest.json":
-            store.fault = lambda request: None
-            lapse_leases(dataset)
-            destination(dataset).discard()
-
-    store.fault = stall
+    stall_next_commit(store, dataset)
     write(dataset, "stalled")
     assert texts(dataset) == {"base": "stalled"}
 

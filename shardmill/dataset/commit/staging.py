@@ -133,9 +133,8 @@ class Staging:
     def _may_land(self, run: str, stored: Manifest | None, has_ended: bool) -> bool:
         """Whether a run's manifest may be on its way, from a stalled commit or a lost request."""
         journal = set(self._journal(run))
-        if (
-            has_ended
-        ):  # Only files of its own are at stake, and after a commit the manifest has them.
+        if has_ended:
+            # Only files of its own are at stake, and after a commit the manifest has them.
             return any(run in path for path in journal - set(stored.paths if stored else ()))
         return bool(journal)
 

@@ -3,12 +3,12 @@
 No value tells a delay of 5 minutes from one of 5 nanoseconds, so the expression has to.
 """
 
+from shardmill.core.durations import SECOND
 from shardmill.core.errors import SpecError
 from shardmill.transforms.expressions.builder import Builder, Expression
 from shardmill.transforms.expressions.literals import is_time, sources_of
 from shardmill.transforms.expressions.numpy_backend import NumpyBackend
 
-_SECOND = 10**9
 # Operations whose result is in the unit of their first input, and those that choose among several.
 _IN_UNIT_OF_FIRST = {
     "abs", "cast", "ceil", "floor", "round", "index", "items_where", "fill_items", "reshape", "pad",
@@ -73,7 +73,7 @@ def _counts_nanoseconds(build: Builder, x: Expression) -> bool:
     if node.op == "input":
         return node.options["name"] in build.durations
     if values := _constants(build, x):
-        return all(value == 0 or abs(value) >= _SECOND for value in values)
+        return all(value == 0 or abs(value) >= SECOND for value in values)
     if (unit_of := _same_unit(build, x)) is not None:
         return _counts_nanoseconds(build, unit_of)
     if node.op in _IN_UNIT_OF_ALL:
